@@ -1,0 +1,25 @@
+#!/bin/bash
+# guest.sh SCRIPT [BINARY...]: run SCRIPT under `sh -eu` in a QEMU guest with no network card, with the static BINARYs
+# on its PATH. Prints its output and exits with its status, or with 125 if the guest never finished.
+# It is for what a namespace cannot show: machine-wide sysctls, and modules that this kernel may lack.
+set -euo pipefail
+. "$(dirname "$0")/env.sh"
+. "$LAB/pins.sh"
+(($#)) || die "usage: guest.sh SCRIPT [BINARY...]"
+need_tools "$GUEST"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+mkdir -p "$work/root/usr/local/bin"
+cat "$1" >"$work/root/script"
+for binary in "${@:2}"; do cp "$binary" "$work/root/usr/local/bin/"; done
+{ cat "$GUEST/initramfs"; (cd "$work/root" && find . | cpio --quiet -o -H newc); } >"$work/initramfs"
+
+timeout --foreground 300 qemu-system-x86_64 -accel tcg -cpu max -m 512 -nodefaults -nic none -display none -no-reboot \
+  -kernel "$GUEST/vmlinuz" -initrd "$work/initramfs" -append 'console=ttyS0 quiet panic=-1 no_timer_check' \
+  -serial "file:$work/console" -serial "file:$work/output" -serial "file:$work/status" </dev/null || :
+
+cat "$work/output"
+status=$(tr -dc 0-9 <"$work/status")
+[ -n "$status" ] || { echo "the guest did not finish. Its console:" >&2; cat "$work/console" >&2; exit 125; }
+exit "$status"

@@ -1,0 +1,3 @@
+module meshpath.invalid/probe
+
+go 1.26.6
