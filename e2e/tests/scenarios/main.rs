@@ -1,0 +1,19 @@
+//! The scenarios. Each reads as a story: break it, see the fault, apply the policy, see it gone.
+//!
+//! They need root, `e2e/lab/tools.sh` and `make image`; `make test` sees to the last two. A cluster takes some ten
+//! CPU-seconds to start, so a story on one has several chapters, and whatever a bare host can show is shown on one.
+
+// A failed step ends its scenario, also in a chapter that clippy does not know to be part of a test.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod buffers;
+mod coredns_key;
+mod discovery;
+mod examples;
+mod guard;
+mod install;
+mod lab;
+mod lifecycle;
+mod split_horizon;
+mod standalone;
+mod validation;
