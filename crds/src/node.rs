@@ -1,0 +1,177 @@
+//! `MeshPathNode`: what the operator tells one agent, and what that agent reports.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use strum::IntoEnumIterator;
+
+use crate::{
+    Condition, Mode, Section,
+    split_horizon::ClusterDns,
+    value::{self, addresses},
+};
+
+/// The most entries in [`Cluster::underlay`].
+pub const MAX_UNDERLAY: usize = 16;
+
+/// The sections that this node was given. The operator writes it; edit a MeshPathPolicy instead.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "meshpath.io",
+    version = "v1alpha1",
+    kind = "MeshPathNode",
+    shortname = "mpn",
+    category = "meshpath",
+    status = "NodeStatus",
+    doc = "One node's share of all policies, and what its agent observes. It is named after the node.",
+    printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
+    printcolumn(
+        name = "Guard",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="GuardEnforced")].reason"#
+    ),
+    printcolumn(
+        name = "Buffers",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="BuffersSized")].reason"#
+    ),
+    printcolumn(
+        name = "DNS",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="SplitHorizonServed")].reason"#
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+pub struct NodeSpec {
+    /// What the operator knows about the cluster. It changes without a policy changing.
+    #[serde(default)]
+    pub cluster: Cluster,
+    // Keyed by name and left undecoded, so that one section from a newer version cannot hide the others.
+    #[serde(flatten)]
+    #[schemars(schema_with = "sections")]
+    pub sections: BTreeMap<String, Assignment>,
+}
+
+impl NodeSpec {
+    pub fn get(&self, section: Section) -> Option<&Assignment> {
+        self.sections.get(section.name())
+    }
+
+    pub fn set(&mut self, section: Section, assignment: Option<Assignment>) {
+        match assignment {
+            Some(assignment) => self.sections.insert(section.to_string(), assignment),
+            None => self.sections.remove(section.name()),
+        };
+    }
+}
+
+fn sections(generator: &mut SchemaGenerator) -> Schema {
+    let properties = Section::iter().map(|section| {
+        let mut schema = generator.subschema_for::<Assignment>().to_value();
+        schema["description"] = json!(format!("The {section} section, and the policy that it came from."));
+        schema["properties"]["settings"] = section.node_schema(generator).to_value();
+        (section.name(), schema)
+    });
+    schemars::json_schema!({"type": "object", "properties": properties.collect::<BTreeMap<_, _>>()})
+}
+
+/// One section, as given to one node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Assignment {
+    /// The policy that won the section.
+    #[schemars(length(max = 253))]
+    pub policy: String,
+    /// That policy's mode.
+    pub mode: Mode,
+    /// The hash of the mode and the settings, which the agent reports back.
+    #[schemars(length(max = 16))]
+    pub hash: String,
+    /// When the node was given this hash. A node that went down later may have gone down because of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 35))]
+    pub since: Option<Time>,
+    pub settings: Arc<Value>,
+}
+
+impl Assignment {
+    pub fn new(policy: &str, mode: Mode, settings: Value) -> Self {
+        let hash = value::hash(&json!([mode, settings]));
+        Self { policy: policy.to_owned(), mode, hash, since: None, settings: Arc::new(settings) }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Cluster {
+    /// The pod ranges on this node's Node object. Not every CNI uses them.
+    #[serde(rename = "nodePodCIDRs", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "addresses::<2>")]
+    pub node_pod_cidrs: Vec<IpNet>,
+    /// For each address family, the smallest range that holds the pod ranges of all Node objects.
+    #[serde(rename = "podCIDRs", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "addresses::<2>")]
+    pub pod_cidrs: Vec<IpNet>,
+    /// Addresses that no pod range may cover: this node's, and any other node's that the guard's podCIDRs do cover.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "addresses::<MAX_UNDERLAY>")]
+    pub underlay: Vec<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dns: Option<ClusterDns>,
+}
+
+/// What the node's agent did with the spec, and what it observes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    /// The generation of the spec that the agent last acted on.
+    pub observed_generation: i64,
+    /// The pod that wrote this status. Absent when the agent runs outside a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub agent_pod: Option<String>,
+    /// Delivery: each section that the agent holds. A section leaves the list once it is reverted.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub sections: Vec<Delivery>,
+    /// Health: one condition for each effect that applies, and the summary Ready.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl NodeStatus {
+    pub fn delivery(&self, section: Section) -> Option<&Delivery> {
+        self.sections.iter().find(|delivery| delivery.name == section.name())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Delivery {
+    /// The section.
+    #[schemars(length(max = 63))]
+    pub name: String,
+    /// The policy that it came from.
+    #[schemars(length(max = 253))]
+    pub policy: String,
+    /// The hash of the spec that the agent saw.
+    #[schemars(length(max = 16))]
+    pub hash: String,
+    /// Applied: in force or, in Audit mode, reported on. Refused: the last good spec stays in force. Pending: an error
+    /// on the host is being retried.
+    pub state: DeliveryState,
+    /// Why it is not Applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeliveryState {
+    Applied,
+    Refused,
+    Pending,
+}

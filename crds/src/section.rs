@@ -1,0 +1,73 @@
+//! The list of sections.
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use strum::{Display, EnumIter, EnumString, IntoStaticStr};
+
+use crate::{ConditionType, PolicySpec, buffers::Buffers, guard::Guard, split_horizon::Proof};
+
+/// A part of a policy that is won, delivered and reverted as a whole.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumIter,
+    EnumString,
+    IntoStaticStr,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum Section {
+    Guard,
+    Buffers,
+    SplitHorizon,
+}
+
+impl Section {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// The conditions that a node reports while it has this section. The first is the section's own.
+    pub fn conditions(self) -> &'static [ConditionType] {
+        match self {
+            Self::Guard => &[ConditionType::GuardEnforced],
+            Self::Buffers => &[ConditionType::BuffersSized],
+            Self::SplitHorizon => &[ConditionType::SplitHorizonServed],
+        }
+    }
+
+    /// Whether the operator merges this section from several policies, instead of copying it from one.
+    pub fn is_merged(self) -> bool {
+        self == Self::SplitHorizon
+    }
+
+    /// What a policy says for this section, if it has it.
+    pub fn of(self, spec: &PolicySpec) -> Option<Value> {
+        let settings = match self {
+            Self::Guard => json!(spec.guard),
+            Self::Buffers => json!(spec.buffers),
+            Self::SplitHorizon => json!(spec.split_horizon),
+        };
+        (!settings.is_null()).then_some(settings)
+    }
+
+    /// The schema of the settings that a node is given.
+    pub(crate) fn node_schema(self, generator: &mut SchemaGenerator) -> Schema {
+        match self {
+            Self::Guard => generator.subschema_for::<Guard>(),
+            Self::Buffers => generator.subschema_for::<Buffers>(),
+            Self::SplitHorizon => generator.subschema_for::<Proof>(),
+        }
+    }
+}
