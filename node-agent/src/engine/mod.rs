@@ -1,0 +1,143 @@
+//! Runs the workers: each on its own thread, so that a slow or failing one never delays another.
+
+mod keeper;
+mod report;
+mod wake;
+
+use std::{
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use meshpath_crds::NodeSpec;
+use tokio::sync::watch;
+
+pub use self::{
+    keeper::{Enforcer, Keeper},
+    report::{Finding, Report, Reports},
+    wake::Change,
+};
+use crate::{
+    buffers::Buffers,
+    error::{Context, Error},
+    guard::Guard,
+    host::Host,
+    split_horizon::SplitHorizon,
+};
+
+/// Every worker, in the order of their conditions.
+fn workers() -> Vec<Box<dyn Worker>> {
+    vec![Keeper::<Guard>::boxed(), Keeper::<Buffers>::boxed(), Keeper::<SplitHorizon>::boxed()]
+}
+
+/// The owner of one condition.
+pub trait Worker: Send {
+    fn name(&self) -> &'static str;
+    /// The changes that call for a pass at once.
+    fn wakes_on(&self) -> &'static [Change];
+    /// The longest wait until the next pass, given what the last one found.
+    fn period(&self, last: &Report) -> Duration;
+    fn pass(&mut self, orders: &Orders, host: &Host) -> Report;
+}
+
+/// A spec, and what the workers may do about it.
+#[derive(Debug, Clone)]
+pub struct Orders {
+    pub spec: NodeSpec,
+    pub authority: Authority,
+    /// Counts the specs that this process was given, so that a report can be matched to one.
+    pub serial: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Authority {
+    /// Someone gave this spec, so a section that it lacks is to be reverted.
+    Explicit,
+    /// It was read from the state file, so nothing is to be reverted.
+    Remembered,
+    /// Nothing is to be changed.
+    ReadOnly,
+}
+
+/// One pass of every worker.
+pub fn once(spec: NodeSpec, authority: Authority, host: &Host) -> Result<Reports, Error> {
+    host.store.update(|state| state.cluster = spec.cluster.clone())?;
+    let orders = Orders { spec, authority, serial: 0 };
+    Ok(Reports(workers().iter_mut().map(|worker| Some(worker.pass(&orders, host))).collect()))
+}
+
+pub struct Engine {
+    host: Arc<Host>,
+    orders: watch::Sender<Arc<Orders>>,
+    bells: Arc<wake::Bells>,
+    pub reports: watch::Receiver<Reports>,
+}
+
+impl Engine {
+    /// Starts the workers on the given spec or, without one, on the confirmed spec in the state file.
+    pub fn start(host: Host, spec: Option<NodeSpec>) -> Result<Self, Error> {
+        let host = Arc::new(host);
+        let authority = if spec.is_some() { Authority::Explicit } else { Authority::Remembered };
+        let spec = spec.unwrap_or_else(|| remembered(&host));
+        let orders = watch::Sender::new(Arc::new(Orders { spec, authority, serial: 0 }));
+
+        let workers = workers();
+        let (publish, reports) = watch::channel(Reports(vec![None; workers.len()]));
+        let (bells, ears) = wake::Bells::new(workers.iter().map(|worker| worker.wakes_on()));
+        // Subscribing comes before the first pass, so that no change falls between the two.
+        wake::listen(&host, &bells)?;
+        for (index, (worker, ear)) in workers.into_iter().zip(ears).enumerate() {
+            let (host, orders, publish) = (host.clone(), orders.subscribe(), publish.clone());
+            spawn(worker.name(), move || {
+                work(worker, &host, &orders, &ear, |report| {
+                    publish.send_if_modified(|reports| reports.replace(index, report));
+                });
+            })?;
+        }
+        Ok(Self { host, orders, bells, reports })
+    }
+
+    /// Gives the workers an explicit spec, and returns the serial that their reports on it will carry.
+    pub fn give(&self, spec: NodeSpec) -> u64 {
+        let current = self.orders.borrow().clone();
+        if current.authority == Authority::Explicit && current.spec == spec {
+            return current.serial;
+        }
+        if let Err(error) = self.host.store.update(|state| state.cluster = spec.cluster.clone()) {
+            tracing::warn!(%error, "the facts about the cluster will not survive a restart");
+        }
+        let serial = current.serial + 1;
+        self.orders.send_replace(Arc::new(Orders { spec, authority: Authority::Explicit, serial }));
+        self.bells.ring_all();
+        serial
+    }
+}
+
+fn remembered(host: &Host) -> NodeSpec {
+    host.store.read(|state| {
+        let confirmed = state.sections.iter().filter_map(|(name, slot)| Some((name.clone(), slot.confirmed.clone()?)));
+        NodeSpec { cluster: state.cluster.clone(), sections: confirmed.collect() }
+    })
+}
+
+fn work(
+    mut worker: Box<dyn Worker>,
+    host: &Host,
+    orders: &watch::Receiver<Arc<Orders>>,
+    ear: &mpsc::Receiver<()>,
+    publish: impl Fn(Report),
+) {
+    loop {
+        let orders = orders.borrow().clone();
+        let report = worker.pass(&orders, host);
+        let period = worker.period(&report);
+        publish(report);
+        if ear.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Disconnected) {
+            return;
+        }
+    }
+}
+
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(body).map(drop).to(format!("start the {name} thread"))
+}

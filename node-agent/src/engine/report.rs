@@ -1,0 +1,80 @@
+//! What workers report.
+
+use k8s_openapi::jiff::Timestamp;
+use meshpath_crds::{Condition, ConditionType, Reason, node::Delivery};
+
+/// A judgement: the evidence, and for a failure the next step.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Finding {
+    pub reason: Reason,
+    pub message: String,
+    /// Measurements that follow the message. They move all the time, so a change in them alone is not news.
+    pub figures: String,
+}
+
+impl Finding {
+    pub fn new(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into(), figures: String::new() }
+    }
+
+    pub fn text(&self) -> String {
+        format!("{} {}", self.message, self.figures).trim_end().to_owned()
+    }
+}
+
+/// The result of one pass of one worker.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Report {
+    /// The serial of the orders that it answers.
+    pub serial: u64,
+    pub condition: ConditionType,
+    /// Nothing, where the condition does not apply.
+    pub finding: Option<Finding>,
+    pub delivery: Option<Delivery>,
+}
+
+impl Report {
+    fn gist(&self) -> Option<(Reason, &str)> {
+        self.finding.as_ref().map(|finding| (finding.reason, finding.message.as_str()))
+    }
+}
+
+/// The latest report of each worker, where it has made one.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Reports(pub Vec<Option<Report>>);
+
+impl Reports {
+    /// Stores a worker's report, and returns whether it is news.
+    pub(super) fn replace(&mut self, worker: usize, report: Report) -> bool {
+        let old = self.0[worker].as_ref();
+        let judged_anew = old.and_then(Report::gist) != report.gist();
+        if let Some(finding) = report.finding.as_ref().filter(|_| judged_anew) {
+            let Reason { name: reason, status, .. } = finding.reason;
+            tracing::info!(condition = %report.condition, %status, reason, "{}", finding.text());
+        }
+        let news = judged_anew || old.is_none_or(|old| old.serial != report.serial || old.delivery != report.delivery);
+        self.0[worker] = Some(report);
+        news
+    }
+
+    /// Whether every worker has answered these orders.
+    pub fn answer(&self, serial: u64) -> bool {
+        self.0.iter().all(|report| report.as_ref().is_some_and(|report| report.serial == serial))
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = (ConditionType, &Finding)> {
+        self.0.iter().flatten().filter_map(|report| Some((report.condition, report.finding.as_ref()?)))
+    }
+
+    pub fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
+        self.0.iter().flatten().filter_map(|report| report.delivery.as_ref())
+    }
+
+    /// The summary `Ready`, and then each condition that applies.
+    pub fn conditions(&self, now: Timestamp) -> Vec<Condition> {
+        let condition = |(kind, finding): (_, &Finding)| Condition::new(kind, finding.reason, &finding.text(), now);
+        let mut conditions: Vec<_> = self.findings().map(condition).collect();
+        conditions.insert(0, Condition::summary(&conditions, now));
+        conditions
+    }
+}

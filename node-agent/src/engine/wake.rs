@@ -1,0 +1,103 @@
+//! Turns the kernel's announcements into passes of the workers that care.
+
+use std::{
+    io,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use super::spawn;
+use crate::{
+    error::{Context, Error},
+    guard,
+    host::Host,
+    kernel::{
+        events::{Commits, NetworkChanges},
+        nftables,
+    },
+};
+
+/// A pod that starts brings a dozen announcements. The first is acted on at once, and the rest together.
+const NETWORK_SETTLE: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// A link, an address or a route.
+    Network,
+    /// The guard's nftables table.
+    GuardTable,
+}
+
+/// One bell for each worker. Rings that come during a pass add up to one more pass.
+pub struct Bells(Vec<(&'static [Change], mpsc::SyncSender<()>)>);
+
+impl Bells {
+    pub fn new(interests: impl Iterator<Item = &'static [Change]>) -> (Arc<Self>, Vec<mpsc::Receiver<()>>) {
+        let pairs = interests.map(|changes| {
+            let (bell, ear) = mpsc::sync_channel(1);
+            ((changes, bell), ear)
+        });
+        let (bells, ears) = pairs.unzip();
+        (Arc::new(Self(bells)), ears)
+    }
+
+    pub fn ring(&self, change: Change) {
+        for (_, bell) in self.0.iter().filter(|(changes, _)| changes.contains(&change)) {
+            let _ = bell.try_send(());
+        }
+    }
+
+    pub fn ring_all(&self) {
+        for (_, bell) in &self.0 {
+            let _ = bell.try_send(());
+        }
+    }
+}
+
+pub fn listen(host: &Arc<Host>, bells: &Arc<Bells>) -> Result<(), Error> {
+    listen_to_network(host.clone(), bells.clone())?;
+    listen_to_nftables(bells.clone())
+}
+
+fn listen_to_nftables(bells: Arc<Bells>) -> Result<(), Error> {
+    let mut commits = match Commits::subscribe() {
+        Err(error) if nftables::is_unsupported(&error) => return Ok(()),
+        other => other.to("subscribe to nftables changes")?,
+    };
+    forever("nft-events", move || {
+        let commit = commits.wait()?;
+        if commit.incomplete || commit.tables.iter().any(|table| table.as_bytes() == guard::TABLE.to_bytes()) {
+            bells.ring(Change::GuardTable);
+        }
+        Ok(())
+    })
+}
+
+fn listen_to_network(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
+    let mut changes = NetworkChanges::subscribe().to("subscribe to link and route changes")?;
+    let (notify, settle) = mpsc::sync_channel(1);
+    forever("route-events", move || {
+        changes.wait()?;
+        let _ = notify.try_send(());
+        Ok(())
+    })?;
+    spawn("route-settle", move || {
+        for () in settle {
+            host.forget_network();
+            bells.ring(Change::Network);
+            std::thread::sleep(NETWORK_SETTLE);
+        }
+    })
+}
+
+/// An agent that has gone deaf would report stale evidence, so it exits and is restarted.
+fn forever(name: &'static str, mut step: impl FnMut() -> io::Result<()> + Send + 'static) -> Result<(), Error> {
+    spawn(name, move || {
+        loop {
+            if let Err(error) = step() {
+                tracing::error!(%error, source = name, "cannot read the kernel's announcements");
+                std::process::exit(1);
+            }
+        }
+    })
+}

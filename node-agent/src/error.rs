@@ -1,0 +1,36 @@
+//! The ways in which the agent's work fails.
+
+use std::io;
+
+use crate::engine::Finding;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The command line or the policy file is wrong.
+    #[error("{0}")]
+    Input(String),
+    /// A valid section would harm this host. It is returned before anything is changed.
+    #[error("{}", .0.message)]
+    Refused(Finding),
+    #[error("cannot {action}: {source}{}", hint(source))]
+    Host { action: String, source: io::Error },
+}
+
+fn hint(error: &io::Error) -> &'static str {
+    if error.kind() == io::ErrorKind::PermissionDenied && !rustix::process::geteuid().is_root() {
+        ". Run it as root"
+    } else {
+        ""
+    }
+}
+
+/// Names the action that an I/O error belongs to.
+pub trait Context<T> {
+    fn to(self, action: impl Into<String>) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn to(self, action: impl Into<String>) -> Result<T, Error> {
+        self.map_err(|source| Error::Host { action: action.into(), source: source.into() })
+    }
+}

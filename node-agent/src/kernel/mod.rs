@@ -1,0 +1,9 @@
+//! Thin adapters for the kernel. They speak netlink and `/proc`, run no program, and decide nothing.
+
+pub mod events;
+mod netlink;
+pub mod network;
+pub mod nftables;
+pub mod process;
+pub mod sockets;
+pub mod sysctl;

@@ -1,0 +1,52 @@
+//! UDP sockets, as `ss -uam` shows them.
+
+use std::io;
+
+use netlink_bindings::inet_diag;
+use rustix::net::{AddressFamily, SocketType, sockopt};
+
+use super::netlink::{AF_INET, AF_INET6, query};
+
+const IPPROTO_UDP: u8 = 17;
+/// An unconnected UDP socket is in the state that TCP calls closed.
+const UNCONNECTED: u32 = 1 << 7;
+const INET_DIAG_SKMEMINFO: u8 = 1 << 6;
+const SK_MEMINFO_RCVBUF: usize = 1;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct UdpSocket {
+    pub port: u16,
+    pub inode: u32,
+    /// As the kernel counts it, which is twice what was asked for.
+    pub receive_buffer: u32,
+}
+
+/// The sockets that a process has bound to a port on every address.
+pub fn listening() -> io::Result<Vec<UdpSocket>> {
+    Ok([of_family(AF_INET)?, of_family(AF_INET6)?].concat())
+}
+
+fn of_family(family: u8) -> io::Result<Vec<UdpSocket>> {
+    let header = inet_diag::ReqV2 {
+        family,
+        protocol: IPPROTO_UDP,
+        ext: INET_DIAG_SKMEMINFO,
+        states: UNCONNECTED,
+        ..Default::default()
+    };
+    query(&inet_diag::Request::new().op_udp_diag_dump(&header), |(socket, attrs)| {
+        let (memory, _) = attrs.get_skmeminfo().ok()?.as_chunks();
+        let word = |index: usize| memory.get(index).copied().map(u32::from_ne_bytes);
+        (socket.sockid.src == [0; 16] && socket.inode != 0).then_some(UdpSocket {
+            port: socket.sockid.sport(),
+            inode: socket.inode,
+            receive_buffer: word(SK_MEMINFO_RCVBUF)?,
+        })
+    })
+}
+
+/// The receive buffer of a socket that nobody has sized. Older kernels hide the sysctl inside a container.
+pub fn default_receive_buffer() -> io::Result<u32> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    u32::try_from(sockopt::socket_recv_buffer_size(socket)?).map_err(io::Error::other)
+}

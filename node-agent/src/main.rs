@@ -1,0 +1,121 @@
+//! The MeshPath node agent: keeps one host at its spec, and reports what it observes.
+//!
+//! A spec comes from the [`cluster`] or from a [`policy_file`]. The [`engine`] gives each section a worker, which
+//! observes the host through the thin adapters in [`kernel`], plans and judges with pure functions, and returns a
+//! finding. What must outlive the process is in [`state`].
+//!
+//! ```text
+//! MeshPathNode or file ─▶ engine ─▶ observe → plan → apply → judge ─▶ findings ─▶ status or terminal
+//!                            ▲── kernel events
+//! ```
+
+mod buffers;
+mod cluster;
+mod cni;
+mod engine;
+mod error;
+mod guard;
+mod host;
+mod kernel;
+mod policy_file;
+mod split_horizon;
+mod standalone;
+mod state;
+mod vpn;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use crate::{error::Error, policy_file::Source};
+
+/// Keeps a mesh VPN on this host fast.
+#[derive(Debug, Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    paths: host::Paths,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Keep this host at its spec until stopped. Stopping undoes nothing
+    #[command(group = clap::ArgGroup::new("spec").args(["node_name", "policy"]).required(true))]
+    Run {
+        /// Take the spec from the MeshPathNode with this name, and report there
+        #[arg(long, conflicts_with = "node_label")]
+        node_name: Option<String>,
+        /// Take the spec from this file, and follow changes to it
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+        #[command(flatten)]
+        labels: policy_file::NodeLabels,
+        /// The pod that this agent runs in, by which the operator tells that its reports are current
+        #[arg(long, env = "POD_NAME", hide = true)]
+        pod_name: Option<String>,
+        #[command(flatten)]
+        logs: meshpath_telemetry::logs::Options,
+    },
+    /// Enforce a policy file once. Exits 0 when applied, 1 when refused or failed, and 2 on bad input
+    Apply {
+        /// The policy file
+        #[arg(long, value_name = "FILE")]
+        policy: PathBuf,
+        #[command(flatten)]
+        labels: policy_file::NodeLabels,
+    },
+    /// Undo everything that MeshPath changed on this host
+    Revert,
+    /// Diagnose this host and change nothing. Exits 0 when clean, 1 on findings, and 2 on bad input
+    Check {
+        /// The policy file to judge the host by
+        #[arg(long, value_name = "FILE")]
+        policy: PathBuf,
+        #[command(flatten)]
+        labels: policy_file::NodeLabels,
+        /// The form of the report
+        #[arg(long, short, default_value = "text")]
+        output: standalone::Output,
+    },
+}
+
+fn main() -> ExitCode {
+    match dispatch(Cli::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::from(if matches!(error, Error::Input(_)) { 2 } else { 1 })
+        }
+    }
+}
+
+/// Returns whether the command found all well.
+fn dispatch(Cli { command, paths }: Cli) -> Result<bool, Error> {
+    match command {
+        Command::Run { node_name, policy, labels, pod_name, logs } => {
+            logs.install();
+            match policy {
+                Some(path) => serve(standalone::run(paths, Source { path, labels })),
+                None => serve(cluster::run(paths, node_name.unwrap_or_default(), pod_name)),
+            }
+        }
+        Command::Apply { policy, labels } => standalone::apply(&paths, &Source { path: policy, labels }),
+        Command::Revert => standalone::revert(paths),
+        Command::Check { policy, labels, output } => standalone::check(paths, &Source { path: policy, labels }, output),
+    }
+}
+
+fn serve(work: impl Future<Output = Result<(), Error>>) -> Result<bool, Error> {
+    use crate::error::Context;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().to("start the runtime")?;
+    runtime.block_on(async {
+        let shutdown = meshpath_telemetry::shutdown().to("handle signals")?;
+        tokio::select! {
+            result = work => result.map(|()| true),
+            () = shutdown => Ok(true),
+        }
+    })
+}

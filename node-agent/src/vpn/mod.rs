@@ -1,0 +1,5 @@
+//! The VPN on this host.
+
+mod sockets;
+
+pub use sockets::{SocketFinder, VpnSocket};
