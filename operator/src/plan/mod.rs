@@ -1,0 +1,134 @@
+//! Decides every write, as a pure function of the world and the time.
+
+mod cluster;
+mod leaving;
+mod nodes;
+mod summary;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::Timestamp;
+use meshpath_crds::{NodeSpec, PolicyStatus, resolve};
+use meshpath_telemetry::events::Notice;
+
+use crate::{
+    Config, split_horizon,
+    world::{FINALIZER, World},
+};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub writes: Vec<Write>,
+    /// When a deadline passes, and the same world needs a different plan.
+    pub again_at: Option<Timestamp>,
+}
+
+impl Plan {
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.again_at = Some(self.again_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Write {
+    NodeSpec {
+        name: String,
+        spec: NodeSpec,
+    },
+    RemoveNode {
+        name: String,
+    },
+    /// It is urgent when a condition or the generation changed, and not only a count.
+    PolicyStatus {
+        name: String,
+        status: PolicyStatus,
+        urgent: bool,
+        notices: Vec<Notice>,
+    },
+    Finalizers {
+        name: String,
+        finalizers: Vec<String>,
+        notices: Vec<Notice>,
+    },
+    /// Sets or removes one key of the ConfigMap `namespace/name`.
+    Key {
+        config_map: String,
+        key: &'static str,
+        value: Option<String>,
+    },
+}
+
+impl Write {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::NodeSpec { name, .. }
+            | Self::RemoveNode { name }
+            | Self::PolicyStatus { name, .. }
+            | Self::Finalizers { name, .. }
+            | Self::Key { config_map: name, .. } => name,
+        }
+    }
+
+    /// What is written, in words.
+    pub fn target(&self) -> String {
+        let kind = match self {
+            Self::NodeSpec { .. } | Self::RemoveNode { .. } => "MeshPathNode",
+            Self::PolicyStatus { .. } => "the status of",
+            Self::Finalizers { .. } => "the finalizer of",
+            Self::Key { .. } => "ConfigMap",
+        };
+        format!("{kind} {}", self.name())
+    }
+
+    /// The Events to publish on the policy once the write is made.
+    pub fn notices(&self) -> &[Notice] {
+        match self {
+            Self::PolicyStatus { notices, .. } | Self::Finalizers { notices, .. } => notices,
+            _ => &[],
+        }
+    }
+}
+
+/// `errors` holds why earlier writes failed, by their target.
+pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, now: Timestamp) -> Plan {
+    let live = world.policies.iter().filter(|(_, policy)| policy.deleted_at.is_none());
+    let ranked = resolve::rank(live.filter_map(|(name, policy)| Some((name.as_str(), policy.spec.as_ref().ok()?))));
+    let dns = split_horizon::plan(world, config, &ranked);
+    let views = nodes::views(world, config, &ranked, &dns, now);
+    let unwritten = dns.writes.first().map(|write| (write.target(), errors.get(&write.target())));
+
+    let mut plan = Plan::default();
+    for (name, policy) in &world.policies {
+        let held = policy.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
+        let unwritten = unwritten.as_ref().filter(|_| policy.has_split_horizon);
+        match (policy.deleted_at, held) {
+            (None, false) => {
+                let finalizers = [policy.finalizers.clone(), vec![FINALIZER.to_owned()]].concat();
+                plan.writes.push(Write::Finalizers { name: name.clone(), finalizers, notices: Vec::new() });
+            }
+            (None, true) => {
+                let candidate = ranked.iter().find(|candidate| candidate.name == name);
+                let subject = summary::Subject { name, policy, candidate, dns: &dns, unwritten };
+                plan.writes.extend(summary::write(name, policy, subject.status(&views, now)));
+            }
+            (Some(deleted_at), true) => {
+                let deadline = deleted_at.saturating_add(config.revert_deadline).unwrap_or(Timestamp::MAX);
+                let mut waiting = leaving::holdouts(name, policy, &views);
+                waiting.extend(unwritten.map(|(target, _)| target.as_str()));
+                plan.writes.extend(leaving::next(name, policy, &waiting, now >= deadline, now));
+                if now < deadline {
+                    plan.wake_at(deadline);
+                }
+            }
+            (Some(_), false) => {}
+        }
+    }
+    plan.writes.extend(dns.writes);
+    plan.writes.extend(views.into_iter().filter_map(nodes::View::into_write));
+    let orphans = world.mesh_nodes.keys().filter(|name| !world.nodes.contains_key(*name));
+    plan.writes.extend(orphans.map(|name| Write::RemoveNode { name: name.clone() }));
+    plan
+}
+
+#[cfg(test)]
+mod tests;

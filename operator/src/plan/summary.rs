@@ -1,0 +1,260 @@
+//! A policy's status: how far it is delivered, and what its nodes observe.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::Timestamp;
+use meshpath_crds::{
+    Condition, ConditionType, PolicyStatus, Reason, Section, Status,
+    condition::{NodeReason, clip},
+    node::DeliveryState,
+    policy::{ComplianceReason, DeliveryReason, MAX_LISTED_NODES, MAX_OVERRIDES, NodeSummary, Overridden},
+    resolve::Candidate,
+    value::few,
+};
+use meshpath_telemetry::events::Notice;
+
+use super::{Write, nodes::View};
+use crate::{split_horizon::DnsPlan, world::Policy};
+
+/// With this much for `status.nodes`, the whole status stays under 64 KiB.
+const LISTED_BYTES: usize = 44 << 10;
+
+pub struct Subject<'a> {
+    pub name: &'a str,
+    pub policy: &'a Policy,
+    /// Nothing, where the spec cannot be read.
+    pub candidate: Option<&'a Candidate<'a>>,
+    pub dns: &'a DnsPlan,
+    /// A cluster object that has yet to be written for this policy, and why the last try failed.
+    pub unwritten: Option<&'a (String, Option<&'a String>)>,
+}
+
+#[derive(Default)]
+struct Tally<'a> {
+    selected: Vec<(Option<Status>, &'a View<'a>)>,
+    applied: usize,
+    waiting: Vec<&'a str>,
+    refusals: Vec<(&'a str, Section, &'a str)>,
+    lost: BTreeMap<(Section, &'a str), usize>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn status(&self, views: &'a [View<'a>], now: Timestamp) -> PolicyStatus {
+        let mut tally = Tally::default();
+        for view in views {
+            self.count(view, &mut tally);
+        }
+        tally.selected.sort_by_key(|(health, view)| (health.is_none(), *health, view.name));
+
+        let (reason, message) = self.delivery(&tally);
+        let mut conditions = delivery_conditions(reason, &message, now);
+        let (reason, message) = compliance(&tally);
+        conditions.push(Condition::new(ConditionType::Compliant, reason, &message, now));
+        let overridden = tally.lost.iter().take(MAX_OVERRIDES);
+        PolicyStatus {
+            observed_generation: self.policy.generation,
+            conditions,
+            selected_nodes: count(tally.selected.len()),
+            applied_nodes: count(tally.applied),
+            compliant_nodes: count(tally.with_health(Status::True).count()),
+            overridden: overridden
+                .map(|(&(section, by), &n)| Overridden { section, by: by.into(), nodes: count(n) })
+                .collect(),
+            nodes: self.listing(&tally, now),
+        }
+    }
+
+    fn selects(&self, view: &View) -> bool {
+        self.candidate.is_some_and(|candidate| candidate.spec.node_selector.matches(&view.node.labels))
+    }
+
+    fn sections(&self) -> impl Iterator<Item = Section> {
+        self.candidate.into_iter().flat_map(|candidate| candidate.sections.keys().copied())
+    }
+
+    /// The sections that a node should have from this policy.
+    fn held(&self, view: &View) -> impl Iterator<Item = Section> {
+        self.sections().filter(|&section| match view.wanted.get(section) {
+            Some(_) if section.is_merged() => self.dns.served.contains(self.name),
+            wanted => wanted.is_some_and(|wanted| wanted.policy == self.name),
+        })
+    }
+
+    fn count(&self, view: &'a View<'a>, tally: &mut Tally<'a>) {
+        let leftover = view.has_leftover_of(self.name);
+        if !self.selects(view) {
+            tally.waiting.extend((leftover && view.node.down_since.is_none()).then_some(view.name));
+            return;
+        }
+        for section in self.sections() {
+            let winners: Vec<&str> = if section.is_merged() {
+                self.dns.lost.get(self.name).into_iter().flatten().map(String::as_str).collect()
+            } else {
+                view.wanted
+                    .get(section)
+                    .map(|won| won.policy.as_str())
+                    .filter(|by| *by != self.name)
+                    .into_iter()
+                    .collect()
+            };
+            for by in winners {
+                *tally.lost.entry((section, by)).or_default() += 1;
+            }
+        }
+
+        let mut pending = Vec::new();
+        for section in self.held(view) {
+            match view.current(section) {
+                Some(delivery) if delivery.state == DeliveryState::Applied => continue,
+                Some(delivery) if delivery.state != DeliveryState::Pending => {
+                    tally.refusals.push((view.name, section, delivery.message.as_deref().unwrap_or_default()));
+                }
+                _ => {}
+            }
+            pending.extend(view.wanted.get(section).and_then(|wanted| wanted.since.as_ref()).map(|since| since.0));
+        }
+        match view.node.down_since {
+            None if view.alive && pending.is_empty() && !leftover => tally.applied += 1,
+            Some(down) if pending.iter().all(|&given| down <= given) => {}
+            _ => tally.waiting.push(view.name),
+        }
+        tally.selected.push((self.evidence(view).map(|(_, found)| found.status()).min(), view));
+    }
+
+    fn evidence(&self, view: &'a View) -> impl Iterator<Item = (ConditionType, Evidence<'a>)> {
+        let refused = self.dns.refusals.get(self.name);
+        let dns = refused.map(|(reason, why)| (ConditionType::SplitHorizonServed, Evidence::Ours(*reason, why)));
+        let kinds = self.held(view).flat_map(|section| section.conditions().iter().map(move |&kind| (kind, section)));
+        // A condition that several sections share appears once.
+        let kinds: BTreeMap<_, _> = kinds.filter(|(kind, _)| dns.as_ref().is_none_or(|(dns, _)| dns != kind)).collect();
+        let reported = kinds.into_iter().map(move |(kind, section)| {
+            let found = view.current(section).and(view.status()).and_then(|s| s.conditions.iter().find(|c| c.is(kind)));
+            let evidence = match found {
+                _ if view.node.down_since.is_some() => Evidence::Ours(NodeReason::AgentUnavailable.into(), DOWN),
+                _ if !view.alive => Evidence::Ours(NodeReason::AgentUnavailable.into(), NO_AGENT),
+                Some(condition) => Evidence::Reported(condition),
+                None => Evidence::Ours(NodeReason::NotObserved.into(), NOT_YET),
+            };
+            (kind, evidence)
+        });
+        reported.chain(dns)
+    }
+
+    fn delivery(&self, tally: &Tally) -> (Reason, String) {
+        if let Err(error) = &self.policy.spec {
+            (DeliveryReason::InvalidPolicy.into(), format!("{error}. Nodes keep what they had from this policy."))
+        } else if let Some((reason, why)) = self.dns.refusals.get(self.name) {
+            (*reason, why.clone())
+        } else if let Some((_, section, why)) = tally.refusals.first() {
+            let nodes = few(tally.refusals.iter().map(|(node, ..)| node));
+            (DeliveryReason::Refused.into(), format!("{nodes} did not take {section}: {why}"))
+        } else if let Some((target, Some(error))) = self.unwritten {
+            (DeliveryReason::WriteFailed.into(), format!("Cannot write {target}: {error}"))
+        } else if !tally.waiting.is_empty() || self.unwritten.is_some() {
+            let waiting = tally.waiting.iter().copied().chain(self.unwritten.map(|(target, _)| target.as_str()));
+            (DeliveryReason::WaitingForNodes.into(), format!("Waiting for {}.", few(waiting)))
+        } else {
+            (
+                DeliveryReason::Applied.into(),
+                format!("Applied on {} of {} selected nodes.", tally.applied, tally.selected.len()),
+            )
+        }
+    }
+
+    fn listing(&self, tally: &Tally<'a>, now: Timestamp) -> Vec<NodeSummary> {
+        let summary = |view: &'a View| {
+            let earlier = self.policy.status.nodes.iter().find(|node| node.name == view.name);
+            let conditions = self.evidence(view).map(|(kind, evidence)| match evidence {
+                Evidence::Reported(found) => Condition { message: clip(&found.message), ..found.clone() },
+                Evidence::Ours(reason, why) => {
+                    Condition::new(kind, reason, why, now).following(earlier.map_or(&[], |node| &node.conditions))
+                }
+            });
+            NodeSummary { name: view.name.to_owned(), conditions: conditions.collect() }
+        };
+        let mut bytes = 0;
+        let fits = |node: &NodeSummary| {
+            bytes += serde_json::to_vec(node).map_or(LISTED_BYTES, |json| json.len());
+            bytes <= LISTED_BYTES
+        };
+        tally.selected.iter().take(MAX_LISTED_NODES).map(|(_, view)| summary(view)).take_while(fits).collect()
+    }
+}
+
+const DOWN: &str = "The node is down, so nothing can be observed on it.";
+const NO_AGENT: &str = "No running agent reports for this node. Look at its meshpath-agent pod.";
+const NOT_YET: &str = "The agent has not reported on the current spec yet.";
+
+enum Evidence<'a> {
+    Reported(&'a Condition),
+    /// What the operator says in the agent's place.
+    Ours(Reason, &'a str),
+}
+
+impl Evidence<'_> {
+    fn status(&self) -> Status {
+        match self {
+            Self::Reported(condition) => condition.status,
+            Self::Ours(reason, _) => reason.status,
+        }
+    }
+}
+
+impl Tally<'_> {
+    fn with_health(&self, status: Status) -> impl Iterator<Item = &str> {
+        self.selected.iter().filter(move |(health, _)| *health == Some(status)).map(|(_, view)| view.name)
+    }
+}
+
+fn count(number: usize) -> i32 {
+    number.try_into().unwrap_or(i32::MAX)
+}
+
+fn compliance(tally: &Tally) -> (ComplianceReason, String) {
+    let Some((worst, _)) = tally.selected.first() else {
+        return (ComplianceReason::NoNodesSelected, "No node is selected.".into());
+    };
+    let on = |status| format!("A condition is {status} on {}.", few(tally.with_health(status)));
+    match worst {
+        None => (ComplianceReason::NothingInForce, "No section of this policy is in force on any node.".into()),
+        Some(Status::False) => (ComplianceReason::NodesNotCompliant, on(Status::False)),
+        Some(Status::Unknown) => (ComplianceReason::NodesUnknown, on(Status::Unknown)),
+        Some(Status::True) => (ComplianceReason::AllNodesCompliant, "Every condition is True on every node.".into()),
+    }
+}
+
+/// `Ready` and, as kstatus expects, one of `Reconciling` and `Stalled` while it is not True.
+pub fn delivery_conditions(reason: Reason, message: &str, now: Timestamp) -> Vec<Condition> {
+    let passing = [DeliveryReason::WaitingForNodes, DeliveryReason::WriteFailed, DeliveryReason::Reverting];
+    let why =
+        if passing.map(Reason::from).contains(&reason) { ConditionType::Reconciling } else { ConditionType::Stalled };
+    let ready = Condition::new(ConditionType::Ready, reason, message, now);
+    let why = Condition { status: Status::True, ..Condition::new(why, reason, message, now) };
+    if reason.status == Status::True { vec![ready] } else { vec![ready, why] }
+}
+
+/// The write that a new status needs, with an Event for each verdict that changed.
+pub fn write(name: &str, policy: &Policy, mut status: PolicyStatus) -> Option<Write> {
+    let old = &policy.status;
+    status.conditions = status.conditions.into_iter().map(|condition| condition.following(&old.conditions)).collect();
+    if status == *old {
+        return None;
+    }
+    let new_generation = status.observed_generation != old.observed_generation;
+    let is_new = |c: &&Condition| !old.conditions.iter().any(|o| o.kind == c.kind && o.reason == c.reason);
+    let changed: Vec<_> = status.conditions.iter().filter(is_new).collect();
+    let notice = |c: &&Condition| {
+        let warning = c.is(ConditionType::Stalled) || (c.is(ConditionType::Compliant) && c.status == Status::False);
+        let settled = c.status == Status::True && !c.is(ConditionType::Reconciling);
+        (warning || settled).then(|| Notice { warning, reason: c.reason.clone(), note: c.message.clone() })
+    };
+    let mut notices: Vec<_> = changed.iter().filter_map(notice).collect();
+    for lost in
+        status.overridden.iter().filter(|l| !old.overridden.iter().any(|o| (o.section, &o.by) == (l.section, &l.by)))
+    {
+        let note = format!("Lost {} to policy {} on {} of the selected nodes.", lost.section, lost.by, lost.nodes);
+        notices.push(Notice { warning: true, reason: "Overridden".into(), note });
+    }
+    let urgent = new_generation || !changed.is_empty();
+    Some(Write::PolicyStatus { name: name.to_owned(), status, urgent, notices })
+}

@@ -1,0 +1,143 @@
+//! The cluster, cut down to what decisions need. Nothing here does I/O.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
+use kube::{ResourceExt, api::DynamicObject};
+use meshpath_crds::{
+    NodeSpec, NodeStatus, PolicySpec, PolicyStatus,
+    selector::Labels,
+    value::{self, Invalid},
+};
+
+pub const FINALIZER: &str = "meshpath.io/revert";
+
+#[derive(Debug, Default)]
+pub struct World {
+    pub policies: BTreeMap<String, Policy>,
+    pub nodes: BTreeMap<String, Node>,
+    pub mesh_nodes: BTreeMap<String, MeshNode>,
+    /// Whether each agent pod is ready, by `namespace/name`.
+    pub agents: BTreeMap<String, bool>,
+    /// By `namespace/name`.
+    pub services: BTreeMap<String, Service>,
+    /// By `namespace/name`.
+    pub config_maps: BTreeMap<String, ConfigMap>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Policy {
+    pub uid: String,
+    pub version: String,
+    pub generation: i64,
+    pub deleted_at: Option<Timestamp>,
+    pub finalizers: Vec<String>,
+    pub spec: Result<PolicySpec, Invalid>,
+    /// Known even when the spec cannot be read.
+    pub has_split_horizon: bool,
+    pub status: PolicyStatus,
+}
+
+impl From<DynamicObject> for Policy {
+    fn from(object: DynamicObject) -> Self {
+        Self {
+            uid: object.uid().unwrap_or_default(),
+            version: object.resource_version().unwrap_or_default(),
+            generation: object.metadata.generation.unwrap_or_default(),
+            deleted_at: object.metadata.deletion_timestamp.map(|time| time.0),
+            finalizers: object.metadata.finalizers.unwrap_or_default(),
+            spec: PolicySpec::parse(&object.data["spec"]),
+            has_split_horizon: object.data["spec"]["splitHorizon"].is_object(),
+            status: value::decode("status", &object.data["status"]).unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Node {
+    pub uid: String,
+    pub labels: Labels,
+    pub pod_cidrs: Vec<IpNet>,
+    pub addresses: Vec<IpAddr>,
+    pub down_since: Option<Timestamp>,
+}
+
+impl From<core::Node> for Node {
+    fn from(node: core::Node) -> Self {
+        let status = node.status.unwrap_or_default();
+        let down = status.conditions.iter().flatten().find(|c| c.type_ == "Ready" && c.status != "True");
+        let pod_cidrs = node.spec.and_then(|spec| spec.pod_cidrs).unwrap_or_default();
+        let mut addresses: Vec<_> = status.addresses.iter().flatten().filter_map(|a| a.address.parse().ok()).collect();
+        addresses.sort_unstable();
+        addresses.dedup();
+        Self {
+            uid: node.metadata.uid.unwrap_or_default(),
+            labels: node.metadata.labels.unwrap_or_default(),
+            pod_cidrs: pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).map(|net: IpNet| net.trunc()).collect(),
+            addresses,
+            down_since: down.map(|c| c.last_transition_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct MeshNode {
+    /// The uid of the Node that owns it.
+    pub owner: String,
+    pub generation: i64,
+    /// Nothing, where it cannot be read. It is then written afresh.
+    pub spec: Option<NodeSpec>,
+    /// Nothing, until an agent has written one that can be read.
+    pub status: Option<NodeStatus>,
+}
+
+impl From<DynamicObject> for MeshNode {
+    fn from(object: DynamicObject) -> Self {
+        use serde::Deserialize;
+        Self {
+            owner: object.owner_references().first().map(|owner| owner.uid.clone()).unwrap_or_default(),
+            generation: object.metadata.generation.unwrap_or_default(),
+            spec: NodeSpec::deserialize(&object.data["spec"]).ok(),
+            status: NodeStatus::deserialize(&object.data["status"]).ok(),
+        }
+    }
+}
+
+pub fn is_ready(pod: core::Pod) -> bool {
+    let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+    conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Service {
+    ClusterIps(Vec<IpAddr>),
+    Headless,
+    ExternalName,
+}
+
+impl From<core::Service> for Service {
+    fn from(service: core::Service) -> Self {
+        let spec = service.spec.unwrap_or_default();
+        let addresses: Vec<_> = spec.cluster_ips.iter().flatten().filter_map(|ip| ip.parse().ok()).collect();
+        match spec.type_.as_deref() {
+            Some("ExternalName") => Self::ExternalName,
+            _ if addresses.is_empty() => Self::Headless,
+            _ => Self::ClusterIps(addresses),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ConfigMap {
+    pub data: BTreeMap<String, String>,
+}
+
+impl From<core::ConfigMap> for ConfigMap {
+    fn from(config_map: core::ConfigMap) -> Self {
+        Self { data: config_map.data.unwrap_or_default() }
+    }
+}
+
+#[cfg(test)]
+mod sketch;

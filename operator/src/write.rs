@@ -1,0 +1,99 @@
+//! Makes one planned write.
+
+use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
+use kube::{
+    Api, Client, Resource,
+    api::{DeleteParams, Patch, PatchParams, PostParams},
+};
+use meshpath_crds::{MeshPathNode, MeshPathPolicy, NodeSpec};
+use serde_json::{Value, json};
+
+use crate::{
+    plan::Write,
+    watch::{self, MESH_NODES, POLICIES, Update, untyped},
+    world::World,
+};
+
+/// Flux takes over the fields of any manager whose name starts with `kubectl`, and this one does not.
+const MANAGER: &str = "meshpath-operator";
+
+/// Returns the server's reply as an update, so that the next plan sees the write even if the watch lags.
+pub async fn make(client: &Client, world: &World, write: &Write) -> kube::Result<Option<Update>> {
+    let policies = untyped::<MeshPathPolicy>(client);
+    let update = match write {
+        Write::NodeSpec { name, spec } => Some(node_spec(client, world, name, spec).await?),
+        Write::RemoveNode { name } => {
+            untyped::<MeshPathNode>(client).delete(name, &DeleteParams::default()).await?;
+            None
+        }
+        Write::PolicyStatus { name, status, .. } => {
+            // The test keeps this status off a new policy that has taken the name.
+            let patch = json_patch(json!([
+                {"op": "test", "path": "/metadata/uid", "value": world.policies[name].uid},
+                {"op": "add", "path": "/status", "value": status},
+            ]))?;
+            Some(POLICIES.put(policies.patch_status(name, &params(), &patch).await?))
+        }
+        Write::Finalizers { name, finalizers, .. } => {
+            let patch =
+                json!({"metadata": {"resourceVersion": world.policies[name].version, "finalizers": finalizers}});
+            let reply = policies.patch(name, &params(), &Patch::Merge(patch)).await?;
+            Some(POLICIES.put(reply))
+        }
+        Write::Key { config_map, key, value } => Some(set_key(client, config_map, key, value.as_deref()).await?),
+    };
+    for notice in write.notices() {
+        let regarding = ObjectReference {
+            api_version: Some(MeshPathPolicy::api_version(&()).into()),
+            kind: Some(MeshPathPolicy::kind(&()).into()),
+            name: Some(write.name().to_owned()),
+            uid: world.policies.get(write.name()).map(|policy| policy.uid.clone()),
+            ..ObjectReference::default()
+        };
+        tracing::info!(policy = write.name(), reason = notice.reason, "{}", notice.note);
+        meshpath_telemetry::events::publish(client, MANAGER, regarding, notice.clone()).await;
+    }
+    Ok(update)
+}
+
+fn params() -> PatchParams {
+    PatchParams::apply(MANAGER)
+}
+
+fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
+    serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
+}
+
+/// Replaces the whole spec. Server-side apply would leave behind what someone had added by hand.
+async fn node_spec(client: &Client, world: &World, name: &str, spec: &NodeSpec) -> kube::Result<Update> {
+    let api = untyped::<MeshPathNode>(client);
+    let owners = json!([{"apiVersion": "v1", "kind": "Node", "name": name, "uid": world.nodes[name].uid}]);
+    let reply = if world.mesh_nodes.contains_key(name) {
+        let patch = json_patch(json!([
+            {"op": "add", "path": "/metadata/ownerReferences", "value": owners},
+            {"op": "add", "path": "/spec", "value": spec},
+        ]))?;
+        api.patch(name, &params(), &patch).await?
+    } else {
+        let object = json!({
+            "apiVersion": MeshPathNode::api_version(&()), "kind": MeshPathNode::kind(&()),
+            "metadata": {"name": name, "ownerReferences": owners}, "spec": spec,
+        });
+        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+        api.create(&params, &serde_json::from_value(object).map_err(kube::Error::SerdeError)?).await?
+    };
+    Ok(MESH_NODES.put(reply))
+}
+
+async fn set_key(client: &Client, config_map: &str, key: &str, value: Option<&str>) -> kube::Result<Update> {
+    let (namespace, name) = config_map.split_once('/').unwrap_or_default();
+    let api: Api<ConfigMap> = Api::namespaced(client.clone(), namespace);
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {key: value}});
+    let reply = match value {
+        // Applying creates the ConfigMap if need be, and force takes the key back after a hand edit.
+        Some(_) => api.patch(name, &params().force(), &Patch::Apply(object)).await?,
+        // Applying without the key would not remove it after a hand edit.
+        None => api.patch(name, &params(), &Patch::Merge(object)).await?,
+    };
+    Ok(watch::config_map(name).put(reply))
+}
