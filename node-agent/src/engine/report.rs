@@ -1,7 +1,7 @@
 //! What workers report.
 
 use k8s_openapi::jiff::Timestamp;
-use meshpath_crds::{Condition, ConditionType, Reason, node::Delivery};
+use meshpath_crds::{Condition, ConditionType, Reason, Status, node::Delivery};
 
 /// A judgement: the evidence, and for a failure the next step.
 #[derive(Debug, Clone, PartialEq)]
@@ -50,7 +50,11 @@ impl Reports {
         let judged_anew = old.and_then(Report::gist) != report.gist();
         if let Some(finding) = report.finding.as_ref().filter(|_| judged_anew) {
             let Reason { name: reason, status, .. } = finding.reason;
-            tracing::info!(condition = %report.condition, %status, reason, "{}", finding.text());
+            if status == Status::True {
+                tracing::info!(condition = %report.condition, %status, reason, "{}", finding.text());
+            } else {
+                tracing::warn!(condition = %report.condition, %status, reason, "{}", finding.text());
+            }
         }
         let news = judged_anew || old.is_none_or(|old| old.serial != report.serial || old.delivery != report.delivery);
         self.0[worker] = Some(report);

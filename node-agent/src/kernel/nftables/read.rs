@@ -102,7 +102,8 @@ fn expr(step: &IterableExprAttrs<'_>) -> Option<Expr> {
             }
         }
         ExprOps::Lookup(test) => {
-            ours(test.get_sreg())?;
+            // The source register, which the bindings misname.
+            ours(test.get_set_id())?;
             let set = test.get_set().ok()?.into();
             Some(if test.get_flags().unwrap_or_default() == 0 { Expr::InSet(set) } else { Expr::NotInSet(set) })
         }

@@ -102,7 +102,8 @@ fn push_expr<Rule: Pusher>(step: PushExprAttrs<Rule>, expr: &Expr) -> Rule {
         test.nested_data().push_value(value).end_nested().end_nested().end_nested()
     };
     let look_up = |step: PushExprAttrs<Rule>, set: &CStr, flags: u32| {
-        step.nested_data_lookup().push_set(set).push_sreg(REGISTER).push_flags(flags).end_nested().end_nested()
+        // The bindings misname this expression's attributes: their `set_id` is the kernel's source register.
+        step.nested_data_lookup().push_set(set).push_set_id(REGISTER).push_flags(flags).end_nested().end_nested()
     };
     match expr {
         Expr::LoadMeta(key) => step.nested_data_meta().push_dreg(REGISTER).push_key(*key).end_nested().end_nested(),
