@@ -24,7 +24,7 @@ pub struct Notice {
 /// Publishes an Event about a cluster-scoped object. A failure is only logged: no work waits on an Event.
 pub async fn publish(client: &Client, program: &str, regarding: ObjectReference, notice: Notice) {
     let event = Event {
-        metadata: ObjectMeta { generate_name: Some(format!("{program}.")), ..ObjectMeta::default() },
+        metadata: ObjectMeta { generate_name: Some(format!("{program}-")), ..ObjectMeta::default() },
         event_time: Some(MicroTime(Timestamp::now())),
         type_: Some(if notice.warning { "Warning" } else { "Normal" }.to_owned()),
         action: Some("Reconcile".to_owned()),
