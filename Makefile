@@ -1,7 +1,7 @@
 IMAGE ?= localhost/meshpath:0.1.0
 KUBECTL ?= kubectl
 TRIPLE = $(shell rustc --print host-tuple)
-GENERATED = crds/*.yaml docs/policy.md docs/reasons.md
+GENERATED = crds/*.yaml docs/metrics.md docs/policy.md docs/reasons.md
 
 .PHONY: help build image install uninstall generate lint test unit-test tools demo lab-up lab-down
 .NOTPARALLEL:

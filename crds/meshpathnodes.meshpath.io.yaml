@@ -22,6 +22,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="GuardEnforced")].reason
       name: Guard
       type: string
+    - jsonPath: .status.conditions[?(@.type=="PathsClean")].reason
+      name: Paths
+      type: string
     - jsonPath: .status.conditions[?(@.type=="BuffersSized")].reason
       name: Buffers
       type: string
@@ -57,7 +60,7 @@ spec:
                     maxLength: 253
                     type: string
                   settings:
-                    description: Floors for the kernel's socket buffer limits. A node that is already tuned higher keeps its values.
+                    description: Sizes the VPN's live sockets, to each floor or to the 7 MiB that tailscaled asks for if that is less, and raises the kernel's limits to the floors. A node that is already tuned higher keeps its values.
                     properties:
                       rmemMax:
                         description: The floor for net.core.rmem_max, as bytes or a quantity such as 8Mi, from 4Ki to 1Gi.
@@ -94,12 +97,51 @@ spec:
                   dns:
                     description: Where cluster DNS answers.
                     properties:
+                      corefileOwner:
+                        description: The tool that owns the Corefile, if any.
+                        maxLength: 63
+                        type: string
+                      notImported:
+                        default: false
+                        description: The Corefile neither imports the snippet nor holds it.
+                        type: boolean
+                      replicas:
+                        description: The addresses of its ready pods.
+                        items:
+                          maxLength: 49
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: atomic
                       service:
                         description: The cluster IPs of the DNS Service.
                         items:
                           maxLength: 49
                           type: string
                         maxItems: 2
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      shadows:
+                        description: The parts of CoreDNS's configuration that take a name before the snippet can.
+                        items:
+                          properties:
+                            place:
+                              description: The ConfigMap and key that hold it.
+                              maxLength: 300
+                              type: string
+                            server:
+                              description: A server block for the zone, or else a rewrite that mentions it.
+                              type: boolean
+                            zone:
+                              description: The zone.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - place
+                          - server
+                          - zone
+                          type: object
+                        maxItems: 16
                         type: array
                         x-kubernetes-list-type: atomic
                     type: object

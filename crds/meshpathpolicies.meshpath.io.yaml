@@ -52,7 +52,7 @@ spec:
             description: What to keep true on the selected nodes. Every section is optional, and an absent one is left alone.
             properties:
               buffers:
-                description: Floors for the kernel's socket buffer limits. A node that is already tuned higher keeps its values.
+                description: Sizes the VPN's live sockets, to each floor or to the 7 MiB that tailscaled asks for if that is less, and raises the kernel's limits to the floors. A node that is already tuned higher keeps its values.
                 properties:
                   rmemMax:
                     description: The floor for net.core.rmem_max, as bytes or a quantity such as 8Mi, from 4Ki to 1Gi.
@@ -172,6 +172,9 @@ spec:
               splitHorizon:
                 description: Answers the cluster's own public names with a Service, so that pods do not reach them through the tunnel. It is cluster-wide, so the policy must leave nodeSelector empty.
                 properties:
+                  editCorefile:
+                    description: Where the Corefile does not import coredns-custom, as on kubeadm, lets MeshPath keep a marked block in the Corefile itself. It never edits one that Flux, Argo CD or Helm owns.
+                    type: boolean
                   rules:
                     description: The rules. They merge with those of other enforcing policies, and the most specific pattern takes a name.
                     items:

@@ -42,6 +42,7 @@ metadata:
 rules:
   # A node's report counts only while its agent's pod is running.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [meshpath-dns], verbs: [list, watch, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -64,7 +65,9 @@ metadata:
     app.kubernetes.io/name: meshpath
     app.kubernetes.io/component: operator
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  # Patched only for a policy that sets editCorefile.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns-custom], verbs: [list, watch, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -137,6 +140,12 @@ spec:
           command: [meshpath-operator, run]
           env:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: MESHPATH_METRICS_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: MESHPATH_LOG_FORMAT, value: json}
+          ports:
+            - {name: metrics, containerPort: 9587}
+          livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 30, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
           resources:
             requests: {cpu: 10m, memory: 32Mi}
           securityContext:

@@ -10,7 +10,8 @@ use crate::{
     value::{Invalid, schema},
 };
 
-/// Floors for the kernel's socket buffer limits. A node that is already tuned higher keeps its values.
+/// Sizes the VPN's live sockets, to each floor or to the 7 MiB that tailscaled asks for if that is less, and raises the
+/// kernel's limits to the floors. A node that is already tuned higher keeps its values.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Buffers {
@@ -60,11 +61,19 @@ impl fmt::Display for Bytes {
 reasons! {
     /// Reasons of `BuffersSized`.
     BuffersReason {
-        /// The limits were read back at or above their floors.
+        /// The VPN's live sockets have the size that they should, and drop under 1% of what arrives.
         Sized => True,
-        /// A limit is below its floor. In Audit mode this says what Enforce would raise.
+        /// A live socket is too small. Raising the sysctl does not resize it. Enforce does, where the kernel allows.
+        SocketClamped => False,
+        /// The limits are high enough, but the live socket could be neither resized nor reopened. Restart tailscaled.
+        RestartNeeded => False,
+        /// The socket is large enough, and still drops over 1%. The daemon cannot keep up: give it more CPU.
+        Dropping => False,
+        /// A limit is below its floor, and no VPN socket is open. Enforce raises it.
         BelowFloor => False,
-        /// A limit is below its floor, or hidden, and this node is a container. Set it on the container's host.
+        /// The same on a node that is a container. Set the limit on the container's host.
         SetOnHost => False,
+        /// The limits are met, but no VPN socket is open to judge. Kernel WireGuard has none, and needs no `buffers`.
+        NoVpnSocket => Unknown,
     }
 }

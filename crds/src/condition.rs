@@ -21,6 +21,7 @@ pub enum ConditionType {
     Reconciling,
     Stalled,
     GuardEnforced,
+    PathsClean,
     BuffersSized,
     SplitHorizonServed,
 }

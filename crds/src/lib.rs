@@ -15,6 +15,7 @@ pub mod buffers;
 pub mod condition;
 pub mod guard;
 pub mod node;
+pub mod paths;
 pub mod policy;
 pub mod resolve;
 pub mod section;

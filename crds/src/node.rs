@@ -35,6 +35,7 @@ pub const MAX_UNDERLAY: usize = 16;
         type_ = "string",
         json_path = r#".status.conditions[?(@.type=="GuardEnforced")].reason"#
     ),
+    printcolumn(name = "Paths", type_ = "string", json_path = r#".status.conditions[?(@.type=="PathsClean")].reason"#),
     printcolumn(
         name = "Buffers",
         type_ = "string",

@@ -41,7 +41,7 @@ impl Section {
     /// The conditions that a node reports while it has this section. The first is the section's own.
     pub fn conditions(self) -> &'static [ConditionType] {
         match self {
-            Self::Guard => &[ConditionType::GuardEnforced],
+            Self::Guard => &[ConditionType::GuardEnforced, ConditionType::PathsClean],
             Self::Buffers => &[ConditionType::BuffersSized],
             Self::SplitHorizon => &[ConditionType::SplitHorizonServed],
         }

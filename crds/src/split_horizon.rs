@@ -19,10 +19,14 @@ pub const MAX_HOSTS: usize = 256;
 /// Answers the cluster's own public names with a Service, so that pods do not reach them through the tunnel.
 /// It is cluster-wide, so the policy must leave nodeSelector empty.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SplitHorizon {
     /// The rules. They merge with those of other enforcing policies, and the most specific pattern takes a name.
     pub rules: List<Rule, 32>,
+    /// Where the Corefile does not import coredns-custom, as on kubeadm, lets MeshPath keep a marked block in the
+    /// Corefile itself. It never edits one that Flux, Argo CD or Helm owns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub edit_corefile: bool,
 }
 
 /// Sends A and AAAA lookups of some names to one Service. Other record types still go upstream.
@@ -130,22 +134,73 @@ pub struct ClusterDns {
     /// The cluster IPs of the DNS Service.
     #[schemars(schema_with = "addresses::<2>")]
     pub service: Vec<IpAddr>,
+    /// The addresses of its ready pods.
+    #[schemars(schema_with = "addresses::<MAX_REPLICAS>")]
+    pub replicas: Vec<IpAddr>,
+    /// The Corefile neither imports the snippet nor holds it.
+    pub not_imported: bool,
+    /// The tool that owns the Corefile, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub corefile_owner: Option<String>,
+    /// The parts of CoreDNS's configuration that take a name before the snippet can.
+    #[schemars(length(max = MAX_SHADOWS), extend("x-kubernetes-list-type" = "atomic"))]
+    pub shadows: Vec<Shadow>,
+}
+
+pub const MAX_REPLICAS: usize = 16;
+pub const MAX_SHADOWS: usize = 16;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Shadow {
+    /// A server block for the zone, or else a rewrite that mentions it.
+    pub server: bool,
+    /// The zone.
+    #[schemars(length(max = 253))]
+    pub zone: String,
+    /// The ConfigMap and key that hold it.
+    #[schemars(length(max = 300))]
+    pub place: String,
 }
 
 reasons! {
     /// Reasons of `SplitHorizonServed`.
     DnsReason {
-        /// Cluster DNS, asked from this node, gave the current revision and the right answer for every pattern.
+        /// Every CoreDNS replica, asked from this node, gave the current revision and the right answer for every pattern.
         Served => True,
         /// In Audit mode: a name is not answered with its Service, and Enforce would change that.
         NotServed => False,
-        /// CoreDNS has not loaded the current revision. Kubelet and CoreDNS's `reload` take up to three minutes.
+        /// A replica has not loaded the current revision. Kubelet and CoreDNS's `reload` take up to three minutes.
+        /// Without `reload` in the Corefile, restart CoreDNS.
         NotLoaded => False,
+        /// The Corefile does not import `coredns-custom`. Set `editCorefile`, or add the import and its mount.
+        NoImport => False,
+        /// There is no import, and Flux, Argo CD or Helm owns the Corefile. Copy the snippet from the ConfigMap
+        /// `meshpath-dns` into Git.
+        CorefileManaged => False,
+        /// A `rewrite` takes the name first. Remove it from the place that the message names.
+        ShadowedByRewrite => False,
+        /// A server block for the name's zone bypasses the main one. Remove it, or import the snippet in it.
+        ShadowedByServerBlock => False,
+        /// CoreDNS is right, but this node's DNS cache sends the name upstream. Forward the zone to cluster DNS in the
+        /// cache's Corefile.
+        BypassedByNodeLocal => False,
         /// The revision is loaded, but an answer is wrong. The message shows it; look for a clashing CoreDNS plugin.
         WrongAnswer => False,
-        /// Cluster DNS did not answer this node. Check CoreDNS, and any NetworkPolicy in front of it.
+        /// Cluster DNS, or one replica, did not answer this node. Check CoreDNS, and any NetworkPolicy in front of it.
         Unreachable => Unknown,
     }
+}
+
+impl DnsReason {
+    /// The reasons that an agent gives only once it has seen the current revision.
+    pub const LOADED: [Self; 5] = [
+        Self::Served,
+        Self::ShadowedByRewrite,
+        Self::ShadowedByServerBlock,
+        Self::BypassedByNodeLocal,
+        Self::WrongAnswer,
+    ];
 }
 
 reasons! {
@@ -163,5 +218,8 @@ reasons! {
         FullyExcluded => False,
         /// There are more patterns or exclusions than CoreDNS can be given. Use wildcards for them.
         TooLarge => False,
+        /// CoreDNS did not load the new rules in time, so the last ones that it did load are back. Read its log. They
+        /// are tried again when they, the Corefile or another key of `coredns-custom` changes.
+        RevisionRolledBack => False,
     }
 }

@@ -15,8 +15,10 @@ pub struct Invalid(pub String);
 /// Decodes the JSON found at `field`, naming the exact field in any error.
 pub fn decode<T: DeserializeOwned>(field: &str, json: &serde_json::Value) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(json).map_err(|error| {
-        let path = format!("{field}.{}", error.path());
-        Invalid(format!("{}: {}", path.trim_matches('.'), error.inner()))
+        match format!("{field}.{}", error.path()).trim_matches('.') {
+            "" => Invalid(error.inner().to_string()),
+            path => Invalid(format!("{path}: {}", error.inner())),
+        }
     })
 }
 

@@ -48,6 +48,14 @@ pub fn is_overlay(link: &str) -> bool {
     OVERLAYS.iter().any(|prefix| link.starts_with(prefix))
 }
 
+pub fn is_pod_link(link: &str) -> bool {
+    is_overlay(link) || POD_BRIDGES.contains(&link)
+}
+
+pub fn overlap(a: &IpNet, b: &IpNet) -> bool {
+    a.contains(b) || b.contains(a)
+}
+
 pub fn discover(network: &Network, cluster: &Cluster) -> PodRanges {
     let mut own = BTreeSet::new();
     for address in &network.addresses {
@@ -99,9 +107,7 @@ fn carries_default(network: &Network, link: u32) -> bool {
 /// Whether peers may reach the node at this address. An unknown link counts, so that a doubt refuses a range.
 pub fn is_underlay(network: &Network, cluster: &Cluster, address: &Address) -> bool {
     let Some(link) = network.links.get(&address.link) else { return false };
-    let is_virtual = is_overlay(&link.name)
-        || POD_BRIDGES.contains(&link.name.as_str())
-        || OTHER_VIRTUAL.iter().any(|prefix| link.name.starts_with(prefix));
+    let is_virtual = is_pod_link(&link.name) || OTHER_VIRTUAL.iter().any(|prefix| link.name.starts_with(prefix));
     // CNIs without a bridge put the pods' gateway on each veth, as a lone address.
     let is_gateway = (link.kind == "veth" && address.net.prefix_len() == address.net.max_prefix_len())
         || cluster.node_pod_cidrs.iter().any(|assigned| assigned.contains(&address.net));

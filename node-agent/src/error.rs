@@ -2,6 +2,8 @@
 
 use std::io;
 
+use meshpath_crds::{Reason, condition::NodeReason};
+
 use crate::engine::Finding;
 
 #[derive(Debug, thiserror::Error)]
@@ -11,7 +13,7 @@ pub enum Error {
     Input(String),
     /// A valid section would harm this host. It is returned before anything is changed.
     #[error("{}", .0.message)]
-    Refused(Finding),
+    Refused(Box<Finding>),
     #[error("cannot {action}: {source}{}", hint(source))]
     Host { action: String, source: io::Error },
 }
@@ -32,5 +34,20 @@ pub trait Context<T> {
 impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn to(self, action: impl Into<String>) -> Result<T, Error> {
         self.map_err(|source| Error::Host { action: action.into(), source: source.into() })
+    }
+}
+
+impl From<Error> for Finding {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(finding) => *finding,
+            other => Self::new(NodeReason::HostError, format!("{other}.")),
+        }
+    }
+}
+
+impl Error {
+    pub fn refused(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
+        Self::Refused(Box::new(Finding::new(reason, message)))
     }
 }

@@ -2,13 +2,17 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use meshpath_crds::condition::clip;
+use meshpath_telemetry::events::Notice;
 use parking_lot::Mutex;
+use tokio::sync::broadcast;
 
 use crate::{
     error::{Context, Error},
+    guard::Writers,
     kernel::{network::Network, sysctl::Sysctls},
     state::Store,
-    vpn::{self, VpnSocket},
+    vpn::{self, VpnSocket, tailscale::Tailscale},
 };
 
 #[derive(Debug, Clone, clap::Args)]
@@ -27,6 +31,10 @@ pub struct Paths {
 pub struct Host {
     pub store: Store,
     pub sysctls: Sysctls,
+    pub tailscale: Tailscale,
+    pub writers: Mutex<Writers>,
+    /// Events to publish. When they come faster than that, the oldest are dropped.
+    pub notices: broadcast::Sender<Notice>,
     network: Mutex<Option<Arc<Network>>>,
     sockets: Mutex<vpn::SocketFinder>,
 }
@@ -39,11 +47,26 @@ impl Host {
 
     /// A host to look at, which needs no lock and saves nothing.
     pub fn look(paths: Paths) -> Self {
-        Self::new(Store::in_memory(), paths)
+        Self::new(Store::copy_of(&paths.state_dir), paths)
     }
 
     fn new(store: Store, paths: Paths) -> Self {
-        Self { store, sysctls: Sysctls(paths.sysctl_dir), network: Mutex::default(), sockets: Mutex::default() }
+        Self {
+            store,
+            sysctls: Sysctls(paths.sysctl_dir),
+            tailscale: Tailscale(paths.tailscale_socket),
+            writers: Mutex::default(),
+            notices: broadcast::Sender::new(8),
+            network: Mutex::default(),
+            sockets: Mutex::default(),
+        }
+    }
+
+    /// Logs something that happened and, in a cluster, publishes it as an Event.
+    pub fn warn(&self, reason: &str, note: &str) {
+        let note = clip(note);
+        tracing::warn!(reason, "{note}");
+        let _ = self.notices.send(Notice { warning: true, reason: reason.to_owned(), note });
     }
 
     /// The links, addresses and routes, as of the last change that the kernel announced.
@@ -61,7 +84,7 @@ impl Host {
 
     /// The sockets on which tailscaled carries the tunnel.
     pub fn vpn_sockets(&self) -> Result<Vec<VpnSocket>, Error> {
-        self.sockets.lock().find().to("list tailscaled's sockets")
+        self.sockets.lock().find(&self.tailscale).to("list tailscaled's sockets")
     }
 }
 

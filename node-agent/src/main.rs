@@ -10,6 +10,7 @@
 //! ```
 
 mod buffers;
+mod check;
 mod cluster;
 mod cni;
 mod engine;
@@ -17,10 +18,12 @@ mod error;
 mod guard;
 mod host;
 mod kernel;
+mod paths;
 mod policy_file;
 mod split_horizon;
 mod standalone;
 mod state;
+mod terminal;
 mod vpn;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -57,6 +60,8 @@ enum Command {
         pod_name: Option<String>,
         #[command(flatten)]
         logs: meshpath_telemetry::logs::Options,
+        #[command(flatten)]
+        http: meshpath_telemetry::http::Options,
     },
     /// Enforce a policy file once. Exits 0 when applied, 1 when refused or failed, and 2 on bad input
     Apply {
@@ -70,14 +75,14 @@ enum Command {
     Revert,
     /// Diagnose this host and change nothing. Exits 0 when clean, 1 on findings, and 2 on bad input
     Check {
-        /// The policy file to judge the host by
+        /// The policy file to judge the host by [default: look for the usual faults, and print a policy that fixes them]
         #[arg(long, value_name = "FILE")]
-        policy: PathBuf,
+        policy: Option<PathBuf>,
         #[command(flatten)]
         labels: policy_file::NodeLabels,
         /// The form of the report
         #[arg(long, short, default_value = "text")]
-        output: standalone::Output,
+        output: check::Output,
     },
 }
 
@@ -95,16 +100,18 @@ fn main() -> ExitCode {
 /// Returns whether the command found all well.
 fn dispatch(Cli { command, paths }: Cli) -> Result<bool, Error> {
     match command {
-        Command::Run { node_name, policy, labels, pod_name, logs } => {
+        Command::Run { node_name, policy, labels, pod_name, logs, http } => {
             logs.install();
             match policy {
-                Some(path) => serve(standalone::run(paths, Source { path, labels })),
-                None => serve(cluster::run(paths, node_name.unwrap_or_default(), pod_name)),
+                Some(path) => serve(standalone::run(paths, Source { path, labels }, http)),
+                None => serve(cluster::run(paths, node_name.unwrap_or_default(), pod_name, http)),
             }
         }
         Command::Apply { policy, labels } => standalone::apply(&paths, &Source { path: policy, labels }),
         Command::Revert => standalone::revert(paths),
-        Command::Check { policy, labels, output } => standalone::check(paths, &Source { path: policy, labels }, output),
+        Command::Check { policy, labels, output } => {
+            check::run(paths, policy.map(|path| Source { path, labels }).as_ref(), output)
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::error::Error;
 const MAX_BYTES: u64 = 1 << 20;
 /// The YAML scanner's time grows with the square of the nesting, before its own limit on depth is checked.
 const MAX_BRACKETS: usize = 8192;
-const API_VERSION: &str = "meshpath.io/v1alpha1";
+pub const API_VERSION: &str = "meshpath.io/v1alpha1";
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct NodeLabels {
@@ -89,6 +89,10 @@ fn parse(text: &str) -> Result<BTreeMap<ObjectName, PolicySpec>, String> {
         }
     }
     if policies.is_empty() { Err("the file holds no MeshPathPolicy".into()) } else { Ok(policies) }
+}
+
+pub fn to_yaml(json: &Value) -> String {
+    serde_yaml::to_string(json).unwrap_or_else(|_| json.to_string())
 }
 
 fn to_json(yaml: serde_yaml::Deserializer) -> Result<Value, Box<dyn std::error::Error>> {
@@ -184,6 +188,7 @@ mod tests {
             (String::new(), "no MeshPathPolicy"),
             (CLEAN.replace("guard", "gaurd"), "spec.gaurd: unknown field"),
             (CLEAN.replace("spec", "spek"), "spek: unknown field"),
+            (CLEAN.replace("metadata:\n  name: a\n", ""), "document 1: missing field `metadata`"),
             (CLEAN.replace("MeshPathPolicy", "MeshpathPolicy"), "kind: expected MeshPathPolicy"),
             (CLEAN.replace("v1alpha1", "v2"), "apiVersion: expected"),
             (format!("{CLEAN}  guard: {{}}\n"), "duplicate entry"),

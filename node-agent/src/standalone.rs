@@ -1,30 +1,24 @@
 //! The commands that need no cluster.
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
-use meshpath_crds::{NodeSpec, Status, node::DeliveryState};
+use meshpath_crds::{NodeSpec, node::DeliveryState};
 
 use crate::{
-    engine::{self, Authority, Engine, Reports},
-    error::{Context, Error},
+    engine::{self, Authority, Engine},
+    error::Error,
     host::{Host, Paths},
     policy_file::Source,
+    terminal::{print, table},
 };
 
 /// Editors and ConfigMap mounts replace a file in ways that a watch on it would miss.
 const REREAD: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Clone, Copy, clap::ValueEnum)]
-pub enum Output {
-    Text,
-    Json,
-}
-
-pub async fn run(paths: Paths, source: Source) -> Result<(), Error> {
+pub async fn run(paths: Paths, source: Source, http: meshpath_telemetry::http::Options) -> Result<(), Error> {
     let first = source.read()?;
     first.passed_over.iter().for_each(|note| tracing::warn!("{note}"));
-    let engine = Engine::start(Host::lock(paths)?, Some(first.spec))?;
+    let engine = Engine::start(Host::lock(paths)?, Some(first.spec), &http)?;
     let mut last_error = None;
     loop {
         tokio::time::sleep(REREAD).await;
@@ -57,28 +51,8 @@ pub fn revert(paths: Paths) -> Result<bool, Error> {
     Ok(clean)
 }
 
-pub fn check(paths: Paths, source: &Source, output: Output) -> Result<bool, Error> {
-    let reports = engine::once(read(source)?, Authority::ReadOnly, &Host::look(paths))?;
-    print(&match output {
-        Output::Text => table(&reports),
-        Output::Json => format!("{:#}\n", serde_json::json!({"conditions": reports.conditions(Timestamp::now())})),
-    })?;
-    Ok(reports.findings().all(|(_, finding)| finding.reason.status == Status::True))
-}
-
-fn read(source: &Source) -> Result<NodeSpec, Error> {
+pub fn read(source: &Source) -> Result<NodeSpec, Error> {
     let resolved = source.read()?;
     resolved.passed_over.iter().for_each(|note| eprintln!("note: {note}"));
     Ok(resolved.spec)
-}
-
-fn table(reports: &Reports) -> String {
-    let conditions = reports.conditions(Timestamp::now());
-    let rows = conditions.iter().map(|c| format!("{:<14}  {:<7}  {:<15}  {}\n", c.kind, c.status, c.reason, c.message));
-    rows.collect::<Vec<_>>().concat()
-}
-
-/// Unlike `print!`, this does not panic when the reader has gone.
-fn print(text: &str) -> Result<(), Error> {
-    std::io::stdout().write_all(text.as_bytes()).to("write the report")
 }

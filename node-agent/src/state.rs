@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use meshpath_crds::{Assignment, node::Cluster};
+use meshpath_crds::{Assignment, NodeSpec, node::Cluster};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -85,6 +85,21 @@ impl State {
     pub fn forget(&mut self, setting: &str) {
         self.originals.remove(setting);
     }
+
+    pub fn has_originals(&self, prefix: &str) -> bool {
+        self.originals.keys().any(|name| name.starts_with(prefix))
+    }
+
+    /// Forgets each setting whose name has this prefix, unless it is still to be found.
+    pub fn forget_gone(&mut self, prefix: &str, present: &[String]) {
+        self.originals.retain(|name, _| !name.starts_with(prefix) || present.contains(name));
+    }
+
+    /// The last good spec of each section.
+    pub fn confirmed(&self) -> NodeSpec {
+        let confirmed = self.sections.iter().filter_map(|(name, slot)| Some((name.clone(), slot.confirmed.clone()?)));
+        NodeSpec { cluster: self.cluster.clone(), sections: confirmed.collect() }
+    }
 }
 
 pub struct Store {
@@ -94,8 +109,9 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn in_memory() -> Self {
-        Self { dir: None, state: Mutex::default() }
+    /// A copy in memory, which is empty where the file cannot be read.
+    pub fn copy_of(dir: &Path) -> Self {
+        Self { dir: None, state: Mutex::new(load(dir).unwrap_or_default()) }
     }
 
     pub fn open(dir: &Path) -> Result<Self, Error> {
@@ -104,16 +120,7 @@ impl Store {
         let lock = File::open(dir).to(format!("open {shown}"))?;
         lock.try_lock().to(format!("lock {shown}, which another meshpath-agent is using"))?;
 
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").to("read the boot id")?.trim().to_owned();
-        let state = match fs::read(dir.join(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                State { version: VERSION, boot_id, ..State::default() }
-            }
-            read => read.and_then(|json| State::parse(&json, boot_id)).to(format!(
-                "read {shown}/{FILE} (restore it, or move it away to give up the original values that it holds)"
-            ))?,
-        };
-        Ok(Self { dir: Some((dir.to_owned(), lock)), state: Mutex::new(state) })
+        Ok(Self { dir: Some((dir.to_owned(), lock)), state: Mutex::new(load(dir)?) })
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
@@ -130,6 +137,19 @@ impl Store {
         }
         *state = next;
         Ok(())
+    }
+}
+
+fn load(dir: &Path) -> Result<State, Error> {
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").to("read the boot id")?.trim().to_owned();
+    match fs::read(dir.join(FILE)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Ok(State { version: VERSION, boot_id, ..State::default() })
+        }
+        read => read.and_then(|json| State::parse(&json, boot_id)).to(format!(
+            "read {}/{FILE} (restore it, or move it away to give up the original values that it holds)",
+            dir.display()
+        )),
     }
 }
 

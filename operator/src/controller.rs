@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::{
     Config,
     plan::{self, Write},
+    vitals::Vitals,
     watch::{self, Cache},
     write,
 };
@@ -27,7 +28,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const IDLE: Duration = Duration::from_hours(1);
 
-pub async fn run(client: Client, config: &Config) {
+pub async fn run(client: Client, config: &Config, vitals: &Vitals) {
     let (mut cache, mut updates) = watch::start(&client, config);
     let mut pacing = Pacing::default();
     let mut due = Instant::now() + IDLE;
@@ -43,7 +44,9 @@ pub async fn run(client: Client, config: &Config) {
                 }
                 due = Instant::now() + IDLE;
                 if cache.is_full() {
-                    (due, rested) = pass(&client, config, &mut cache, &mut pacing).await;
+                    vitals.begin_pass();
+                    (due, rested) = pass(&client, config, &mut cache, &mut pacing, vitals).await;
+                    vitals.end_pass(&cache.world);
                 }
             }
         }
@@ -51,7 +54,13 @@ pub async fn run(client: Client, config: &Config) {
 }
 
 /// Returns when the next pass is due if nothing changes, and the soonest that it may come if something does.
-async fn pass(client: &Client, config: &Config, cache: &mut Cache, pacing: &mut Pacing) -> (Instant, Instant) {
+async fn pass(
+    client: &Client,
+    config: &Config,
+    cache: &mut Cache,
+    pacing: &mut Pacing,
+    vitals: &Vitals,
+) -> (Instant, Instant) {
     let (started, now) = (Instant::now(), Timestamp::now());
     let plan = plan::plan(&cache.world, config, &pacing.errors(), now);
     // Planning reads the whole world, so in a large cluster it must leave time for the watches.
@@ -78,6 +87,7 @@ async fn pass(client: &Client, config: &Config, cache: &mut Cache, pacing: &mut 
         .buffer_unordered(CONCURRENT_WRITES);
     for (write, result) in attempts.collect::<Vec<_>>().await {
         pacing.note(&write, result.as_ref().err());
+        vitals.count_write(result.is_ok());
         if let Ok(Some(update)) = result {
             update(cache);
         }

@@ -11,11 +11,12 @@
 mod controller;
 mod plan;
 mod split_horizon;
+mod vitals;
 mod watch;
 mod world;
 mod write;
 
-use std::{process::ExitCode, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use clap::{Parser, Subcommand};
 use meshpath_crds::value::ObjectName;
@@ -36,6 +37,8 @@ enum Command {
         config: Config,
         #[command(flatten)]
         logs: meshpath_telemetry::logs::Options,
+        #[command(flatten)]
+        http: meshpath_telemetry::http::Options,
     },
 }
 
@@ -53,13 +56,16 @@ pub struct Config {
     /// The name of the DNS Service in kube-system
     #[arg(long, env = "MESHPATH_DNS_SERVICE", default_value = "kube-dns")]
     pub dns_service: String,
+    /// How long CoreDNS may take to load new rules before they are rolled back
+    #[arg(long, env = "MESHPATH_DNS_LOAD_DEADLINE", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub dns_load_deadline: Duration,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Command::Run { config, logs } = Cli::parse().command;
+    let Command::Run { config, logs, http } = Cli::parse().command;
     logs.install();
-    match run(config).await {
+    match run(config, http).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -68,11 +74,13 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
+async fn run(config: Config, http: meshpath_telemetry::http::Options) -> Result<(), Box<dyn std::error::Error>> {
     let shutdown = meshpath_telemetry::shutdown()?;
     let client = kube::Client::try_default().await?;
+    let vitals = Arc::new(vitals::Vitals::default());
+    http.serve(vitals.clone());
     tokio::select! {
-        () = controller::run(client, &config) => {}
+        () = controller::run(client, &config, &vitals) => {}
         () = shutdown => {}
     }
     Ok(())

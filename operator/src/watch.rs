@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Debug};
 
 use futures::{StreamExt, stream::BoxStream};
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
@@ -52,14 +52,16 @@ pub const MESH_NODES: Shelf<DynamicObject, world::MeshNode> =
 const NODES: Shelf<core::Node, world::Node> = Shelf::new("nodes", Into::into, |w| &mut w.nodes);
 const AGENTS: Shelf<core::Pod, bool> = Shelf::new("agent pods", world::is_ready, |w| &mut w.agents);
 const SERVICES: Shelf<core::Service, world::Service> = Shelf::new("services", Into::into, |w| &mut w.services);
+const DNS_REPLICAS: Shelf<EndpointSlice, Vec<std::net::IpAddr>> =
+    Shelf::new("DNS replicas", world::ready_addresses, |w| &mut w.dns_replicas);
 
 /// Each ConfigMap has a watch of its own, since RBAC can limit a watch to one name but not to several.
 pub fn config_map(name: &str) -> Shelf<core::ConfigMap, world::ConfigMap> {
-    let name = CONFIG_MAPS.into_iter().find(|known| name.rsplit('/').next() == Some(known)).unwrap_or_default();
+    let name = CONFIG_MAPS.into_iter().find(|known| *known == name).unwrap_or_default();
     Shelf::new(name, Into::into, |w| &mut w.config_maps)
 }
 
-const CONFIG_MAPS: [&str; 2] = [split_horizon::COREDNS, split_horizon::CUSTOM];
+const CONFIG_MAPS: [&str; 3] = [split_horizon::COREDNS, split_horizon::CUSTOM, split_horizon::OURS];
 
 /// Our own kinds are decoded late, so that one object that cannot be read does not stop a watch.
 pub fn untyped<K: Resource<DynamicType = ()>>(client: &Client) -> Api<DynamicObject> {
@@ -75,9 +77,14 @@ pub fn start(client: &Client, config: &Config) -> (Cache, BoxStream<'static, Upd
         NODES.watch(Api::all(client.clone()), all()),
         AGENTS.watch(Api::namespaced(client.clone(), &config.namespace), all().labels(AGENT_PODS)),
         SERVICES.watch(Api::all(client.clone()), all()),
+        DNS_REPLICAS.watch(
+            Api::namespaced(client.clone(), split_horizon::NAMESPACE),
+            all().labels(&format!("kubernetes.io/service-name={}", config.dns_service)),
+        ),
     ];
     for name in CONFIG_MAPS {
-        let api = Api::namespaced(client.clone(), split_horizon::NAMESPACE);
+        let namespace = if name == split_horizon::OURS { &config.namespace } else { split_horizon::NAMESPACE };
+        let api = Api::namespaced(client.clone(), namespace);
         watches.push(config_map(name).watch(api, all().fields(&format!("metadata.name={name}"))));
     }
     let (loading, streams): (_, Vec<_>) = watches.into_iter().unzip();

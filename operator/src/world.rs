@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
-use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
+use k8s_openapi::{
+    api::{core::v1 as core, discovery::v1::EndpointSlice},
+    jiff::Timestamp,
+};
 use kube::{ResourceExt, api::DynamicObject};
 use meshpath_crds::{
     NodeSpec, NodeStatus, PolicySpec, PolicyStatus,
@@ -24,6 +27,8 @@ pub struct World {
     pub services: BTreeMap<String, Service>,
     /// By `namespace/name`.
     pub config_maps: BTreeMap<String, ConfigMap>,
+    /// The ready pods of the DNS Service, by EndpointSlice.
+    pub dns_replicas: BTreeMap<String, Vec<IpAddr>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -128,14 +133,42 @@ impl From<core::Service> for Service {
     }
 }
 
+/// The ready pods of one EndpointSlice.
+pub fn ready_addresses(slice: EndpointSlice) -> Vec<IpAddr> {
+    let ready = slice.endpoints.into_iter().filter(|e| e.conditions.as_ref().is_none_or(|c| c.ready != Some(false)));
+    ready.filter_map(|endpoint| endpoint.addresses.first()?.parse().ok()).collect()
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ConfigMap {
+    pub version: String,
     pub data: BTreeMap<String, String>,
+    /// The tool that would undo an edit.
+    pub owner: Option<&'static str>,
 }
 
 impl From<core::ConfigMap> for ConfigMap {
     fn from(config_map: core::ConfigMap) -> Self {
-        Self { data: config_map.data.unwrap_or_default() }
+        let labels =
+            config_map.labels().iter().chain(config_map.annotations()).map(|(key, value)| format!("{key}={value}"));
+        let marks: Vec<_> =
+            labels.chain(config_map.managed_fields().iter().filter_map(|f| f.manager.clone())).collect();
+        let owner = [
+            (
+                "Flux",
+                &["kustomize.toolkit.fluxcd.io/name=", "helm.toolkit.fluxcd.io/name=", "kustomize-controller"][..],
+            ),
+            ("Argo CD", &["argocd.argoproj.io/", "argocd-controller", "argocd-application-controller"]),
+            ("Helm", &["app.kubernetes.io/managed-by=Helm", "meta.helm.sh/release-name="]),
+            ("the add-on manager", &["addonmanager.kubernetes.io/mode=Reconcile"]),
+        ]
+        .into_iter()
+        .find(|(_, signs)| signs.iter().any(|sign| marks.iter().any(|mark| mark.starts_with(sign))));
+        Self {
+            version: config_map.resource_version().unwrap_or_default(),
+            data: config_map.data.unwrap_or_default(),
+            owner: owner.map(|(name, _)| name),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use meshpath_crds::{MeshPathNode, MeshPathPolicy, NodeSpec};
 use serde_json::{Value, json};
 
 use crate::{
-    plan::Write,
+    plan::{Keys, Write},
     watch::{self, MESH_NODES, POLICIES, Update, untyped},
     world::World,
 };
@@ -40,7 +40,7 @@ pub async fn make(client: &Client, world: &World, write: &Write) -> kube::Result
             let reply = policies.patch(name, &params(), &Patch::Merge(patch)).await?;
             Some(POLICIES.put(reply))
         }
-        Write::Key { config_map, key, value } => Some(set_key(client, config_map, key, value.as_deref()).await?),
+        Write::Keys { config_map, keys, over } => Some(set_keys(client, config_map, keys, over.as_deref()).await?),
     };
     for notice in write.notices() {
         let regarding = ObjectReference {
@@ -85,15 +85,18 @@ async fn node_spec(client: &Client, world: &World, name: &str, spec: &NodeSpec) 
     Ok(MESH_NODES.put(reply))
 }
 
-async fn set_key(client: &Client, config_map: &str, key: &str, value: Option<&str>) -> kube::Result<Update> {
+async fn set_keys(client: &Client, config_map: &str, keys: &Keys, over: Option<&str>) -> kube::Result<Update> {
     let (namespace, name) = config_map.split_once('/').unwrap_or_default();
     let api: Api<ConfigMap> = Api::namespaced(client.clone(), namespace);
-    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {key: value}});
-    let reply = match value {
-        // Applying creates the ConfigMap if need be, and force takes the key back after a hand edit.
-        Some(_) => api.patch(name, &params().force(), &Patch::Apply(object)).await?,
-        // Applying without the key would not remove it after a hand edit.
-        None => api.patch(name, &params(), &Patch::Merge(object)).await?,
+    let mut object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": keys});
+    if let Some(version) = over {
+        object["metadata"]["resourceVersion"] = version.into();
+    }
+    // Applying creates the ConfigMap if need be, and force takes a key back after a hand edit. It cannot remove one then.
+    let reply = if over.is_none() && keys.values().all(Option::is_some) {
+        api.patch(name, &params().force(), &Patch::Apply(object)).await?
+    } else {
+        api.patch(name, &params(), &Patch::Merge(object)).await?
     };
     Ok(watch::config_map(name).put(reply))
 }

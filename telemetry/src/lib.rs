@@ -1,7 +1,10 @@
-//! What the operator and the agent both do as daemons: log, publish Events, and stop on a signal.
+//! What the operator and the agent both do as daemons: log, publish Events and metrics, and stop on a signal.
 
+pub mod catalog;
 pub mod events;
+pub mod http;
 pub mod logs;
+pub mod metrics;
 
 use tokio::signal::unix::{SignalKind, signal};
 

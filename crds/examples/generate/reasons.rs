@@ -1,6 +1,6 @@
 //! `docs/reasons.md`, from the doc comments of the reason enums.
 
-use meshpath_crds::{Reason, buffers, condition, guard, policy, split_horizon};
+use meshpath_crds::{Reason, buffers, condition, guard, paths, policy, split_horizon};
 
 const GROUPS: &[(&str, &[Reason])] = &[
     ("Policy: Ready, Reconciling and Stalled", policy::DeliveryReason::ALL),
@@ -8,6 +8,7 @@ const GROUPS: &[(&str, &[Reason])] = &[
     ("Policy: Compliant", policy::ComplianceReason::ALL),
     ("Node: Ready, and any other condition", condition::NodeReason::ALL),
     ("Node: GuardEnforced", guard::GuardReason::ALL),
+    ("Node: PathsClean", paths::PathsReason::ALL),
     ("Node: BuffersSized", buffers::BuffersReason::ALL),
     ("Node: SplitHorizonServed", split_horizon::DnsReason::ALL),
 ];

@@ -72,7 +72,7 @@ pub fn shortfall(limits: &[Limit]) -> Option<Finding> {
         Sysctl::Writable(_) => Finding::new(BuffersReason::BelowFloor, format!("{evidence} Enforce mode raises it.")),
         Sysctl::HostOnly(_) => {
             let values = short.iter().map(|limit| format!("{}={}", limit.name, limit.floor.0)).collect::<Vec<_>>();
-            let step = format!("This node is a container, so set it on its host: sysctl -w {}", values.join(" "));
+            let step = format!("This node is a container, so on its host, run: sysctl -w {}", values.join(" "));
             Finding::new(BuffersReason::SetOnHost, format!("{evidence} {step}"))
         }
     })

@@ -1,5 +1,6 @@
 //! Follows this node's MeshPathNode, and writes its status. The workers never wait for any of this.
 
+mod events;
 mod status;
 
 use std::{io, pin::pin, time::Duration};
@@ -7,12 +8,13 @@ use std::{io, pin::pin, time::Duration};
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::{
-    Api, Client,
+    Api, Client, Resource,
     api::{Patch, PatchParams},
     core::DeserializeGuard,
     runtime::{WatchStreamExt, watcher},
 };
 use meshpath_crds::{MeshPathNode, NodeStatus};
+use meshpath_telemetry::http;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -28,12 +30,16 @@ const HEALTH_INTERVAL: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(3);
 
-pub async fn run(paths: Paths, node: String, pod: Option<String>) -> Result<(), Error> {
-    let mut engine = Engine::start(Host::lock(paths)?, None)?;
+pub async fn run(paths: Paths, node: String, pod: Option<String>, http: http::Options) -> Result<(), Error> {
+    let host = Host::lock(paths)?;
+    let notices = host.notices.subscribe();
+    let mut engine = Engine::start(host, None, &http)?;
     let client = Client::try_default().await.map_err(io::Error::other).to("find the API server")?;
+    let regarding = tokio::sync::watch::Sender::new(None);
+    tokio::spawn(events::publish(client.clone(), notices, regarding.subscribe()));
     let api: Api<DeserializeGuard<MeshPathNode>> = Api::all(client);
     let only_ours = watcher::Config::default().fields(&format!("metadata.name={node}"));
-    let mut events = pin!(watcher(api.clone(), only_ours).default_backoff());
+    let mut changes = pin!(watcher(api.clone(), only_ours).default_backoff());
 
     let mut seen: Option<Seen> = None;
     let mut written = status::Written::default();
@@ -48,8 +54,9 @@ pub async fn run(paths: Paths, node: String, pod: Option<String>) -> Result<(), 
         };
         tokio::select! {
             biased;
-            Some(event) = events.next() => match event {
+            Some(event) = changes.next() => match event {
                 Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
+                    regarding.send_replace(Some(object.object_ref(&())));
                     seen = Some(follow(object, seen.take(), &engine));
                 }
                 // A missing object is no order to revert. The operator will make it again.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use meshpath_crds::{
-    Assignment, Mode, NodeSpec, Section, Status,
+    Assignment, Mode, NodeSpec, Section,
     condition::{NodeReason, clip},
     node::{Delivery, DeliveryState},
     value,
@@ -28,10 +28,6 @@ pub trait Enforcer: Default + Send + 'static {
     fn revert(&mut self, host: &Host) -> Result<(), Error>;
 }
 
-/// While something is wrong, its end should be seen soon.
-const UNWELL_PERIOD: Duration = Duration::from_secs(3);
-const IDLE_PERIOD: Duration = Duration::from_hours(1);
-
 #[derive(Default)]
 pub struct Keeper<E> {
     enforcer: E,
@@ -48,12 +44,8 @@ impl<E: Enforcer> Worker for Keeper<E> {
         E::WAKES_ON
     }
 
-    fn period(&self, last: &Report) -> Duration {
-        match &last.finding {
-            None => IDLE_PERIOD,
-            Some(finding) if finding.reason.status == Status::True => E::PERIOD,
-            Some(_) => E::PERIOD.min(UNWELL_PERIOD),
-        }
+    fn period(&self) -> Duration {
+        E::PERIOD
     }
 
     fn pass(&mut self, orders: &Orders, host: &Host) -> Report {
@@ -65,8 +57,8 @@ impl<E: Enforcer> Worker for Keeper<E> {
         };
         let (finding, state) = match result {
             Ok(finding) => (finding, DeliveryState::Applied),
-            Err(Error::Refused(finding)) => (Some(finding), DeliveryState::Refused),
-            Err(error) => (Some(Finding::new(NodeReason::HostError, format!("{error}."))), DeliveryState::Pending),
+            Err(Error::Refused(finding)) => (Some(*finding), DeliveryState::Refused),
+            Err(error) => (Some(error.into()), DeliveryState::Pending),
         };
         // A section whose revert failed is still held, and the operator must go on waiting for it.
         let held = given.or(slot.confirmed.as_ref()).or(slot.pending.as_ref());
@@ -113,7 +105,7 @@ impl<E: Enforcer> Keeper<E> {
     fn apply(&mut self, assignment: &Assignment, orders: &Orders, host: &Host) -> Result<Finding, Error> {
         let settings = value::decode(E::SECTION.name(), &assignment.settings).map_err(|error| {
             let message = format!("The agent cannot read {error}. It keeps its last good spec.");
-            Error::Refused(Finding::new(NodeReason::InvalidSpec, message))
+            Error::refused(NodeReason::InvalidSpec, message)
         })?;
         let mode = if orders.authority == Authority::ReadOnly { Mode::Audit } else { assignment.mode };
         match mode {

@@ -1,19 +1,23 @@
 //! Runs the workers: each on its own thread, so that a slow or failing one never delays another.
 
 mod keeper;
+mod observer;
 mod report;
+mod vitals;
 mod wake;
 
 use std::{
     sync::{Arc, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use meshpath_crds::NodeSpec;
+use meshpath_crds::{NodeSpec, Status};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::{
     keeper::{Enforcer, Keeper},
+    observer::{Observer, Watch},
     report::{Finding, Report, Reports},
     wake::Change,
 };
@@ -22,12 +26,20 @@ use crate::{
     error::{Context, Error},
     guard::Guard,
     host::Host,
+    paths::Paths,
     split_horizon::SplitHorizon,
+    state::State,
 };
+
+/// While something is wrong, its end should be seen soon.
+const UNWELL_PERIOD: Duration = Duration::from_secs(3);
+const IDLE_PERIOD: Duration = Duration::from_hours(1);
+/// The kernel announces a change to nftables under the name of the thread that made it.
+const THREAD_PREFIX: &str = "meshpath-";
 
 /// Every worker, in the order of their conditions.
 fn workers() -> Vec<Box<dyn Worker>> {
-    vec![Keeper::<Guard>::boxed(), Keeper::<Buffers>::boxed(), Keeper::<SplitHorizon>::boxed()]
+    vec![Keeper::<Guard>::boxed(), Watch::<Paths>::boxed(), Keeper::<Buffers>::boxed(), Keeper::<SplitHorizon>::boxed()]
 }
 
 /// The owner of one condition.
@@ -35,8 +47,8 @@ pub trait Worker: Send {
     fn name(&self) -> &'static str;
     /// The changes that call for a pass at once.
     fn wakes_on(&self) -> &'static [Change];
-    /// The longest wait until the next pass, given what the last one found.
-    fn period(&self, last: &Report) -> Duration;
+    /// The longest wait until the next pass, while all is well.
+    fn period(&self) -> Duration;
     fn pass(&mut self, orders: &Orders, host: &Host) -> Report;
 }
 
@@ -75,10 +87,10 @@ pub struct Engine {
 
 impl Engine {
     /// Starts the workers on the given spec or, without one, on the confirmed spec in the state file.
-    pub fn start(host: Host, spec: Option<NodeSpec>) -> Result<Self, Error> {
+    pub fn start(host: Host, spec: Option<NodeSpec>, http: &meshpath_telemetry::http::Options) -> Result<Self, Error> {
         let host = Arc::new(host);
         let authority = if spec.is_some() { Authority::Explicit } else { Authority::Remembered };
-        let spec = spec.unwrap_or_else(|| remembered(&host));
+        let spec = spec.unwrap_or_else(|| host.store.read(State::confirmed));
         let orders = watch::Sender::new(Arc::new(Orders { spec, authority, serial: 0 }));
 
         let workers = workers();
@@ -86,10 +98,12 @@ impl Engine {
         let (bells, ears) = wake::Bells::new(workers.iter().map(|worker| worker.wakes_on()));
         // Subscribing comes before the first pass, so that no change falls between the two.
         wake::listen(&host, &bells)?;
+        let vitals = Arc::new(vitals::Vitals::new(reports.clone()));
+        http.serve(vitals.clone());
         for (index, (worker, ear)) in workers.into_iter().zip(ears).enumerate() {
-            let (host, orders, publish) = (host.clone(), orders.subscribe(), publish.clone());
+            let (host, orders, publish, vitals) = (host.clone(), orders.subscribe(), publish.clone(), vitals.clone());
             spawn(worker.name(), move || {
-                work(worker, &host, &orders, &ear, |report| {
+                work(worker, &host, &orders, &ear, &vitals.busy_since[index], |report| {
                     publish.send_if_modified(|reports| reports.replace(index, report));
                 });
             })?;
@@ -113,24 +127,24 @@ impl Engine {
     }
 }
 
-fn remembered(host: &Host) -> NodeSpec {
-    host.store.read(|state| {
-        let confirmed = state.sections.iter().filter_map(|(name, slot)| Some((name.clone(), slot.confirmed.clone()?)));
-        NodeSpec { cluster: state.cluster.clone(), sections: confirmed.collect() }
-    })
-}
-
 fn work(
     mut worker: Box<dyn Worker>,
     host: &Host,
     orders: &watch::Receiver<Arc<Orders>>,
     ear: &mpsc::Receiver<()>,
+    busy_since: &Mutex<Option<Instant>>,
     publish: impl Fn(Report),
 ) {
     loop {
         let orders = orders.borrow().clone();
+        *busy_since.lock() = Some(Instant::now());
         let report = worker.pass(&orders, host);
-        let period = worker.period(&report);
+        *busy_since.lock() = None;
+        let period = match &report.finding {
+            None => IDLE_PERIOD,
+            Some(finding) if finding.reason.status == Status::True => worker.period(),
+            Some(_) => worker.period().min(UNWELL_PERIOD),
+        };
         publish(report);
         if ear.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Disconnected) {
             return;
@@ -139,5 +153,9 @@ fn work(
 }
 
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-    std::thread::Builder::new().name(name.to_owned()).spawn(body).map(drop).to(format!("start the {name} thread"))
+    std::thread::Builder::new()
+        .name(format!("{THREAD_PREFIX}{name}"))
+        .spawn(body)
+        .map(drop)
+        .to(format!("start the {name} thread"))
 }

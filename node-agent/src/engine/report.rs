@@ -2,6 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{Condition, ConditionType, Reason, Status, node::Delivery};
+use meshpath_telemetry::metrics::Sample;
 
 /// A judgement: the evidence, and for a failure the next step.
 #[derive(Debug, Clone, PartialEq)]
@@ -10,11 +11,12 @@ pub struct Finding {
     pub message: String,
     /// Measurements that follow the message. They move all the time, so a change in them alone is not news.
     pub figures: String,
+    pub samples: Vec<Sample>,
 }
 
 impl Finding {
     pub fn new(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into(), figures: String::new() }
+        Self { reason: reason.into(), message: message.into(), figures: String::new(), samples: Vec::new() }
     }
 
     pub fn text(&self) -> String {

@@ -6,14 +6,14 @@ use std::{
     time::Duration,
 };
 
-use super::spawn;
+use super::{THREAD_PREFIX, spawn};
 use crate::{
     error::{Context, Error},
     guard,
     host::Host,
     kernel::{
         events::{Commits, NetworkChanges},
-        nftables,
+        nftables, process,
     },
 };
 
@@ -56,18 +56,32 @@ impl Bells {
 
 pub fn listen(host: &Arc<Host>, bells: &Arc<Bells>) -> Result<(), Error> {
     listen_to_network(host.clone(), bells.clone())?;
-    listen_to_nftables(bells.clone())
+    listen_to_nftables(host.clone(), bells.clone())
 }
 
-fn listen_to_nftables(bells: Arc<Bells>) -> Result<(), Error> {
+fn listen_to_nftables(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
     let mut commits = match Commits::subscribe() {
         Err(error) if nftables::is_unsupported(&error) => return Ok(()),
         other => other.to("subscribe to nftables changes")?,
     };
     forever("nft-events", move || {
         let commit = commits.wait()?;
-        if commit.incomplete || commit.tables.iter().any(|table| table.as_bytes() == guard::TABLE.to_bytes()) {
+        let Some((pid, name)) = commit.writer else {
             bells.ring(Change::GuardTable);
+            return Ok(());
+        };
+        let damages = commit.tables.iter().any(|table| table.as_bytes() == guard::TABLE.to_bytes());
+        if name.starts_with(THREAD_PREFIX) || !(damages || commit.rewrites_filter) {
+            return Ok(());
+        }
+        if damages {
+            host.writers.lock().damaged_by(&name);
+            bells.ring(Change::GuardTable);
+        }
+        // The repair does not wait for this look through /proc.
+        let parent = process::parent_name(pid, &name);
+        if let Some(news) = host.writers.lock().saw(&name, parent, commit.rewrites_filter) {
+            host.warn("FilterRewritten", &news);
         }
         Ok(())
     })

@@ -3,6 +3,7 @@
 mod memory;
 mod plan;
 mod ruleset;
+mod writers;
 
 use std::{
     collections::BTreeSet,
@@ -13,9 +14,10 @@ use meshpath_crds::{
     Mode, NodeSpec, Section,
     guard::{Guard as Settings, GuardReason},
 };
+use meshpath_telemetry::catalog;
 
-use self::{memory::Fading, plan::Plan};
-pub use self::{memory::Memory, ruleset::TABLE};
+use self::memory::Fading;
+pub use self::{memory::Memory, plan::Plan, ruleset::TABLE, writers::Writers};
 use crate::{
     cni,
     engine::{Change, Enforcer, Finding},
@@ -29,6 +31,8 @@ pub struct Guard {
     fading: Fading,
     /// The last counts that were read. A new table starts from them.
     counters: Counters,
+    /// The table that was last seen in force. Having to write it again is a repair.
+    in_force: Option<Table>,
 }
 
 impl Enforcer for Guard {
@@ -39,28 +43,16 @@ impl Enforcer for Guard {
     type Settings = Settings;
 
     fn pass(&mut self, settings: &Settings, mode: Mode, spec: &NodeSpec, host: &Host) -> Result<Finding, Error> {
-        let network = host.network()?;
-        let listening: BTreeSet<u16> = match settings.excluded_ports {
-            Some(_) => BTreeSet::new(),
-            None => host.vpn_sockets()?.iter().map(|found| found.socket.port).collect(),
-        };
-        let before = host.store.read(|state| state.guard.clone());
-        let seen = cni::discover(&network, &spec.cluster);
-        let memory = Memory {
-            ranges: self.fading.merge(&before.ranges, seen, Instant::now()),
-            ports: if listening.is_empty() { before.ports } else { listening.clone() },
-        };
-        let plan = Plan::new(settings, &memory, !listening.is_empty(), &network, &spec.cluster)?;
-
+        let (plan, memory) = survey(settings, spec, host, &mut self.fading)?;
         let in_force = match plan.table() {
-            Some(wanted) => self.converge(&wanted, mode)?,
+            Some(wanted) => self.converge(wanted, mode, host)?,
             None => false,
         };
         // A full disk must not stop a repair, so this comes second. Losing it costs only a fresh discovery.
         if let Err(error) = host.store.update(|state| state.guard = memory) {
             tracing::debug!(%error, "the discovered ranges will not survive a restart");
         }
-        Ok(match plan.doubt.clone() {
+        let finding = match plan.doubt.clone() {
             Some(doubt) => doubt,
             None if in_force => {
                 Finding::new(GuardReason::Enforced, format!("Table inet meshpath, as read back, keeps {plan}."))
@@ -69,10 +61,18 @@ impl Enforcer for Guard {
                 GuardReason::NotEnforced,
                 format!("Table inet meshpath is absent or differs. In Enforce mode it keeps {plan}."),
             ),
+        };
+        let writers = host.writers.lock();
+        let drops = self.counters.iter().map(|(name, &n)| catalog::GUARD_DROPS.count(&[&name.to_string_lossy()], n));
+        Ok(Finding {
+            figures: writers.habit().unwrap_or_default(),
+            samples: drops.chain(writers.samples()).collect(),
+            ..finding
         })
     }
 
     fn revert(&mut self, host: &Host) -> Result<(), Error> {
+        self.in_force = None;
         if read()?.is_some() {
             nftables::delete(TABLE).to("delete table inet meshpath")?;
         }
@@ -80,22 +80,51 @@ impl Enforcer for Guard {
     }
 }
 
+/// What the guard covers on this host, or would cover.
+pub fn coverage(settings: &Settings, spec: &NodeSpec, host: &Host) -> Result<Plan, Error> {
+    survey(settings, spec, host, &mut Fading::default()).map(|(plan, _)| plan)
+}
+
+fn survey(settings: &Settings, spec: &NodeSpec, host: &Host, fading: &mut Fading) -> Result<(Plan, Memory), Error> {
+    let network = host.network()?;
+    let listening: BTreeSet<u16> = match settings.excluded_ports {
+        Some(_) => BTreeSet::new(),
+        None => host.vpn_sockets()?.iter().map(|found| found.socket.port).collect(),
+    };
+    let before = host.store.read(|state| state.guard.clone());
+    let memory = Memory {
+        ranges: fading.merge(&before.ranges, cni::discover(&network, &spec.cluster), Instant::now()),
+        ports: if listening.is_empty() { before.ports } else { listening.clone() },
+    };
+    Ok((Plan::new(settings, &memory, !listening.is_empty(), &network, &spec.cluster)?, memory))
+}
+
 impl Guard {
     /// Returns whether the kernel holds the wanted table.
-    fn converge(&mut self, wanted: &Table, mode: Mode) -> Result<bool, Error> {
-        self.counters.extend(nftables::counters(TABLE).to("read the guard's counters")?);
-        let matches = || Ok::<_, Error>(read()?.as_ref() == Some(wanted));
+    fn converge(&mut self, wanted: Table, mode: Mode, host: &Host) -> Result<bool, Error> {
+        let counted = nftables::counters(TABLE).to("read the guard's counters")?;
+        for name in ruleset::COUNTERS {
+            let count = self.counters.entry(name.into()).or_default();
+            *count = counted.get(name).copied().unwrap_or(*count);
+        }
+        let once = || Ok::<_, Error>(read()?.as_ref() == Some(&wanted));
         // A dump can skip entries when any other table changes under it, so one mismatch proves nothing.
-        if matches()? || matches()? {
-            return Ok(true);
+        let matches = || Ok::<_, Error>(once()? || once()?);
+        let mut in_force = matches()?;
+        if !in_force && mode == Mode::Enforce {
+            nftables::replace(TABLE, &wanted, &self.counters).to("write table inet meshpath")?;
+            if self.in_force.as_ref() == Some(&wanted) {
+                let culprit = host.writers.lock().repaired();
+                host.warn("GuardRepaired", &format!("Restored table inet meshpath after a change by {culprit}."));
+            } else {
+                tracing::info!("wrote table inet meshpath");
+            }
+            in_force = matches()?;
         }
-        if mode == Mode::Audit {
-            return Ok(false);
+        if in_force {
+            self.in_force = Some(wanted);
         }
-        let counters = ruleset::COUNTERS.map(|name| (name.into(), self.counters.get(name).copied().unwrap_or(0)));
-        nftables::replace(TABLE, wanted, &counters.into()).to("write table inet meshpath")?;
-        tracing::info!("wrote table inet meshpath");
-        Ok(matches()? || matches()?)
+        Ok(in_force)
     }
 }
 

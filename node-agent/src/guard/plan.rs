@@ -44,7 +44,7 @@ impl Plan {
             let pods: Vec<_> = given.iter().map(Cidr::net).collect();
             if let Some(evidence) = pods.iter().find_map(|net| covers(net, &underlay)) {
                 let message = format!("guard.podCIDRs was refused: {evidence} List only the ranges that pods use.");
-                return Err(Error::Refused(Finding::new(GuardReason::CoversUnderlay, message)));
+                return Err(Error::refused(GuardReason::CoversUnderlay, message));
             }
             own.extend(gateways(network, &pods));
             (pods, None)
@@ -61,6 +61,11 @@ impl Plan {
             ports,
             doubt: range_doubt.or(port_doubt),
         })
+    }
+
+    /// Whether an address belongs to a pod, or to the pod network, of another node.
+    pub fn is_remote_pod(&self, address: IpAddr) -> bool {
+        self.pods.iter().any(|net| net.contains(&address)) && !self.own.iter().any(|net| net.contains(&address))
     }
 
     /// The table to enforce, if there is anything to put in it.

@@ -16,7 +16,7 @@ const RTN_UNICAST: u8 = 1;
 const RTN_BLACKHOLE: u8 = 6;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
-/// The host's network. Link-local addresses and routes are left out, since every pod's interface has them.
+/// The host's network. Link-local routes and IPv6 addresses are left out, since every pod's interface has them.
 #[derive(Debug, Clone, Default)]
 pub struct Network {
     pub links: BTreeMap<u32, Link>,
@@ -71,7 +71,11 @@ fn links() -> io::Result<BTreeMap<u32, Link>> {
 fn addresses() -> io::Result<Vec<Address>> {
     query(&rt_addr::Request::new().op_getaddr_dump(&rt_addr::Ifaddrmsg::new()), |(header, attrs)| {
         // On a point-to-point link `address` is the far end.
-        let address = attrs.get_local().or_else(|_| attrs.get_address()).ok().filter(|&ip| routable(ip))?;
+        let address = attrs
+            .get_local()
+            .or_else(|_| attrs.get_address())
+            .ok()
+            .filter(|&ip| routable(ip) || ip.is_ipv4() && !ip.is_loopback())?;
         Some(Address { link: header.ifa_index, net: IpNet::new(address, header.ifa_prefixlen).ok()? })
     })
 }

@@ -1,12 +1,35 @@
 //! Processes, through `/proc`.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{collections::BTreeMap, fs, io, os::fd::OwnedFd, path::Path};
+
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 /// An open file of another process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Descriptor {
     pub pid: i32,
     pub fd: i32,
+}
+
+impl Descriptor {
+    /// Our own handle on the same socket. The number may have been reused since, so the inode is checked.
+    pub fn borrow(self, inode: u32) -> io::Result<OwnedFd> {
+        let process = pidfd_open(Pid::from_raw(self.pid).ok_or(io::ErrorKind::NotFound)?, PidfdFlags::empty())?;
+        let file = pidfd_getfd(process, self.fd, PidfdGetfdFlags::empty())?;
+        if rustix::fs::fstat(&file)?.st_ino == u64::from(inode) {
+            Ok(file)
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
+    }
+}
+
+/// The name of the parent of a process with this name, while that is still running.
+pub fn parent_name(pid: i32, child: &str) -> Option<String> {
+    // On a node that is a container, a pid that the kernel announces belongs to another namespace.
+    let pid = if name(pid).as_deref() == Some(child) { pid } else { *named(child).ok()?.last()? };
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    name(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()?)
 }
 
 /// A process's short name, or nothing if it has exited.

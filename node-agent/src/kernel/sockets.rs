@@ -1,6 +1,6 @@
 //! UDP sockets, as `ss -uam` shows them.
 
-use std::io;
+use std::{fs, io, os::fd::OwnedFd};
 
 use netlink_bindings::inet_diag;
 use rustix::net::{AddressFamily, SocketType, sockopt};
@@ -12,6 +12,8 @@ const IPPROTO_UDP: u8 = 17;
 const UNCONNECTED: u32 = 1 << 7;
 const INET_DIAG_SKMEMINFO: u8 = 1 << 6;
 const SK_MEMINFO_RCVBUF: usize = 1;
+const SK_MEMINFO_SNDBUF: usize = 3;
+const SK_MEMINFO_DROPS: usize = 8;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct UdpSocket {
@@ -19,6 +21,8 @@ pub struct UdpSocket {
     pub inode: u32,
     /// As the kernel counts it, which is twice what was asked for.
     pub receive_buffer: u32,
+    pub send_buffer: u32,
+    pub drops: u32,
 }
 
 /// The sockets that a process has bound to a port on every address.
@@ -41,6 +45,8 @@ fn of_family(family: u8) -> io::Result<Vec<UdpSocket>> {
             port: socket.sockid.sport(),
             inode: socket.inode,
             receive_buffer: word(SK_MEMINFO_RCVBUF)?,
+            send_buffer: word(SK_MEMINFO_SNDBUF)?,
+            drops: word(SK_MEMINFO_DROPS)?,
         })
     })
 }
@@ -49,4 +55,38 @@ fn of_family(family: u8) -> io::Result<Vec<UdpSocket>> {
 pub fn default_receive_buffer() -> io::Result<u32> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     u32::try_from(sockopt::socket_recv_buffer_size(socket)?).map_err(io::Error::other)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Direction {
+    Receive,
+    Send,
+}
+
+impl UdpSocket {
+    /// The size of a buffer, as a program asks for it.
+    pub fn size(&self, direction: Direction) -> u64 {
+        u64::from(if direction == Direction::Receive { self.receive_buffer } else { self.send_buffer }) / 2
+    }
+}
+
+/// Sizes a buffer past the machine's limit or, where that is not permitted, up to it.
+pub fn resize(socket: &OwnedFd, direction: Direction, size: u64) -> io::Result<()> {
+    let size = size.try_into().map_err(io::Error::other)?;
+    Ok(match direction {
+        Direction::Receive => sockopt::set_socket_recv_buffer_size_force(socket, size)
+            .or_else(|_| sockopt::set_socket_recv_buffer_size(socket, size)),
+        Direction::Send => sockopt::set_socket_send_buffer_size_force(socket, size)
+            .or_else(|_| sockopt::set_socket_send_buffer_size(socket, size)),
+    }?)
+}
+
+/// The datagrams that all UDP sockets here have received. The kernel keeps no such count for one socket.
+pub fn datagrams_received() -> u64 {
+    let first = |file: &str, prefix: &str| {
+        let text = fs::read_to_string(file).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(prefix)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    [first("/proc/net/snmp", "Udp:"), first("/proc/net/snmp6", "Udp6InDatagrams")].into_iter().flatten().sum()
 }

@@ -1,20 +1,28 @@
 //! `splitHorizon`: proves, from this node, that cluster DNS serves what the operator wrote. It changes nothing.
 
+mod judge;
+mod probe;
 mod query;
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, thread, time::Duration};
 
-use hickory_proto::rr::{RData, Record, RecordType};
+use hickory_proto::rr::RecordType;
 use meshpath_crds::{
     Mode, NodeSpec, Section,
-    split_horizon::{Check, DnsReason, Proof, REVISION_NAME},
-    value::few,
+    split_horizon::{Check, ClusterDns, DnsReason, Proof},
 };
+use meshpath_telemetry::catalog;
 
+use self::{
+    judge::{Answer, Role},
+    probe::{Outcome, probe},
+};
 use crate::{
     engine::{Change, Enforcer, Finding},
     error::Error,
     host::Host,
+    kernel::network::Network,
+    vpn::tailscale::is_tailnet,
 };
 
 #[derive(Default)]
@@ -26,16 +34,36 @@ impl Enforcer for SplitHorizon {
     const PERIOD: Duration = Duration::from_secs(30);
     type Settings = Proof;
 
-    fn pass(&mut self, proof: &Proof, mode: Mode, spec: &NodeSpec, _: &Host) -> Result<Finding, Error> {
-        let Some(&server) = spec.cluster.dns.iter().flat_map(|dns| &dns.service).next() else {
+    fn pass(&mut self, proof: &Proof, mode: Mode, spec: &NodeSpec, host: &Host) -> Result<Finding, Error> {
+        let Some(dns) = spec.cluster.dns.as_ref().filter(|dns| !dns.service.is_empty()) else {
             let message = "The cluster has no DNS Service to ask. Give the operator its name with --dns-service.";
             return Ok(Finding::new(DnsReason::Unreachable, message));
         };
-        Ok(prove(server, proof, mode).unwrap_or_else(|error| {
-            let message =
-                format!("Cluster DNS at {server} did not answer this node. Check CoreDNS and NetworkPolicies.");
-            Finding { figures: format!("({error})"), ..Finding::new(DnsReason::Unreachable, message) }
-        }))
+        let network = host.network()?;
+        // Side by side, so that silent replicas cost one timeout and not one each.
+        let (answers, hairpin) = thread::scope(|scope| {
+            let ask = |(role, server)| {
+                // A cache may be right about every name and know nothing of the revision.
+                let revision = (mode == Mode::Enforce && role == Role::Replica).then_some(proof.revision.as_str());
+                scope.spawn(move || Answer { role, server, outcome: probe(server, revision, &proof.checks) })
+            };
+            let asked: Vec<_> = servers(dns, &network).map(ask).collect();
+            let hairpin = host_hairpin(&proof.checks);
+            (asked.into_iter().filter_map(|thread| thread.join().ok()).collect::<Vec<_>>(), hairpin)
+        });
+
+        let mut finding = judge::judge(&answers, proof, dns, mode);
+        finding.message += &hairpin.unwrap_or_default();
+        let verdicts =
+            answers.iter().filter(|answer| answer.role == Role::Replica).map(|answer| match answer.outcome {
+                Outcome::Right => "right",
+                Outcome::NotLoaded | Outcome::Wrong(..) => "wrong",
+                Outcome::Silent(_) => "unreachable",
+            });
+        let count =
+            |wanted| catalog::DNS_REPLICAS.count(&[wanted], verdicts.clone().filter(|v| *v == wanted).count() as u64);
+        finding.samples = ["right", "wrong", "unreachable"].map(count).into();
+        Ok(finding)
     }
 
     fn revert(&mut self, _: &Host) -> Result<(), Error> {
@@ -43,42 +71,26 @@ impl Enforcer for SplitHorizon {
     }
 }
 
-fn prove(server: IpAddr, proof: &Proof, mode: Mode) -> std::io::Result<Finding> {
-    if mode == Mode::Enforce {
-        let loaded = query::ask(server, REVISION_NAME, RecordType::TXT)?;
-        if !loaded.iter().any(|record| record.data.to_string() == proof.revision) {
-            let message =
-                format!("Cluster DNS at {server} has not loaded revision {}. Allow three minutes.", proof.revision);
-            return Ok(Finding::new(DnsReason::NotLoaded, message));
-        }
-    }
-    for check in &proof.checks {
-        let answers = [RecordType::A, RecordType::AAAA].map(|kind| query::ask(server, &check.name, kind));
-        let answers = answers.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
-        if !is_right(check, &answers) {
-            let evidence = format!("Cluster DNS at {server} answers {} with [{}]", check.name, few(&answers));
-            return Ok(match mode {
-                Mode::Enforce => Finding::new(DnsReason::WrongAnswer, format!("{evidence}, not {}.", check.target)),
-                Mode::Audit => {
-                    Finding::new(DnsReason::NotServed, format!("{evidence}. Enforce gives {}.", check.target))
-                }
-            });
-        }
-    }
-    let names = few(proof.checks.iter().map(|check| format!("{} with {}", check.name, few(&check.addresses))));
-    Ok(Finding::new(DnsReason::Served, format!("Cluster DNS at {server} answers {names}.")))
+/// Each replica, and then what pods on this node really ask. NodeLocal DNSCache may hold the Service's own address.
+fn servers(dns: &ClusterDns, network: &Network) -> impl Iterator<Item = (Role, IpAddr)> {
+    let cache = network.addresses.iter().filter(|address| network.name(address.link) == "nodelocaldns");
+    let cache: Vec<_> = cache.map(|address| address.net.addr()).collect();
+    let service = dns.service.first().copied().filter(|address| !cache.contains(address));
+    let replicas = dns.replicas.iter().map(|&address| (Role::Replica, address));
+    replicas.chain(service.map(|a| (Role::Service, a))).chain(cache.into_iter().map(|a| (Role::NodeLocal, a)))
 }
 
-/// Follows the answer from the name that was asked, as glibc does, and compares the addresses that it ends in.
-fn is_right(check: &Check, answers: &[Record]) -> bool {
-    let named = |name: &hickory_proto::rr::Name, text: &str| name.to_ascii().eq_ignore_ascii_case(&format!("{text}."));
-    let aliased = answers.iter().any(|record| {
-        named(&record.name, &check.name) && matches!(&record.data, RData::CNAME(alias) if named(alias, &check.target))
-    });
-    let owner = if aliased { &check.target } else { &*check.name };
-    let mut found: Vec<_> = answers.iter().filter(|r| named(&r.name, owner)).filter_map(|r| r.data.ip_addr()).collect();
-    let mut wanted = check.addresses.clone();
-    found.sort_unstable();
-    wanted.sort_unstable();
-    found == wanted
+/// The node's own resolver never asks CoreDNS, so no rule can help it.
+fn host_hairpin(checks: &[Check]) -> Option<String> {
+    let resolvers = std::fs::read_to_string("/etc/resolv.conf").ok()?;
+    let resolver = resolvers.lines().find_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok())?;
+    let answers =
+        checks.iter().map_while(|check| Some((check, query::ask(resolver, &check.name, RecordType::A).ok()?)));
+    answers.into_iter().find_map(|(check, records)| {
+        let address = records.iter().filter_map(|record| record.data.ip_addr()).filter(|&a| is_tailnet(a)).min()?;
+        Some(format!(
+            " The node itself still resolves {} to {address} on the tailnet, so image pulls and host-network pods hairpin.",
+            check.name
+        ))
+    })
 }

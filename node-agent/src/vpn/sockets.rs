@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
+use super::tailscale::Tailscale;
 use crate::kernel::{
     process::{self, Descriptor},
     sockets::{self, UdpSocket},
@@ -10,29 +11,50 @@ use crate::kernel::{
 #[derive(Debug, Clone, PartialEq)]
 pub struct VpnSocket {
     pub socket: UdpSocket,
-    pub owner: Descriptor,
+    /// Nothing, where the agent may not look into the daemon.
+    pub owner: Option<Descriptor>,
 }
 
 /// Remembers who owns each socket, so that `/proc` is searched only when a new one appears.
 #[derive(Default)]
 pub struct SocketFinder {
-    owners: BTreeMap<u32, Option<Descriptor>>,
+    /// By inode.
+    owners: BTreeMap<u32, Owner>,
+}
+
+#[derive(Clone, Copy)]
+enum Owner {
+    Vpn(Option<Descriptor>),
+    Other,
 }
 
 impl SocketFinder {
-    pub fn find(&mut self) -> io::Result<Vec<VpnSocket>> {
+    pub fn find(&mut self, tailscale: &Tailscale) -> io::Result<Vec<VpnSocket>> {
         // These are of our own network namespace, which leaves out a tailscaled that runs in a pod.
         let listening = sockets::listening()?;
         if listening.iter().any(|socket| !self.owners.contains_key(&socket.inode)) {
-            let held = process::sockets_of(process::named("tailscaled")?)?;
-            self.owners = listening.iter().map(|socket| (socket.inode, held.get(&socket.inode).copied())).collect();
+            self.owners = owners(&listening, tailscale)?;
         }
-        let owned = listening.into_iter().filter_map(|socket| {
-            let owner = (*self.owners.get(&socket.inode)?)?;
-            Some(VpnSocket { socket, owner })
+        let owned = listening.into_iter().filter_map(|socket| match self.owners.get(&socket.inode)? {
+            Owner::Vpn(owner) => Some(VpnSocket { socket, owner: *owner }),
+            Owner::Other => None,
         });
         Ok(carrying_the_tunnel(owned.collect(), sockets::default_receive_buffer()?))
     }
+}
+
+fn owners(listening: &[UdpSocket], tailscale: &Tailscale) -> io::Result<BTreeMap<u32, Owner>> {
+    let (held, advertised) = match process::sockets_of(process::named("tailscaled")?) {
+        Ok(held) => (held, Vec::new()),
+        // A daemon that we may not look into can still tell its port.
+        Err(error) => (BTreeMap::new(), tailscale.status().ok().and_then(|status| status.own?.addrs).ok_or(error)?),
+    };
+    let owner = |socket: &UdpSocket| match held.get(&socket.inode) {
+        Some(&descriptor) => Owner::Vpn(Some(descriptor)),
+        None if advertised.iter().any(|endpoint| endpoint.port() == socket.port) => Owner::Vpn(None),
+        None => Owner::Other,
+    };
+    Ok(listening.iter().map(|socket| (socket.inode, owner(socket))).collect())
 }
 
 /// tailscaled also opens short-lived sockets, for MagicDNS and port mapping. It sizes the buffers of the tunnel's alone.
@@ -51,7 +73,7 @@ mod tests {
     fn ports(buffers: &[(u16, u32)]) -> Vec<u16> {
         let found = buffers.iter().map(|&(port, receive_buffer)| VpnSocket {
             socket: UdpSocket { port, receive_buffer, ..UdpSocket::default() },
-            owner: Descriptor { pid: 1, fd: 3 },
+            owner: None,
         });
         carrying_the_tunnel(found.collect(), 212_992).iter().map(|found| found.socket.port).collect()
     }

@@ -50,13 +50,16 @@ pub enum Write {
         finalizers: Vec<String>,
         notices: Vec<Notice>,
     },
-    /// Sets or removes one key of the ConfigMap `namespace/name`.
-    Key {
+    /// Writes to the ConfigMap `namespace/name`. With `over`, only if that is still its resource version.
+    Keys {
         config_map: String,
-        key: &'static str,
-        value: Option<String>,
+        keys: Keys,
+        over: Option<String>,
     },
 }
+
+/// The keys to set, and those to remove.
+pub type Keys = BTreeMap<&'static str, Option<String>>;
 
 impl Write {
     pub fn name(&self) -> &str {
@@ -65,7 +68,7 @@ impl Write {
             | Self::RemoveNode { name }
             | Self::PolicyStatus { name, .. }
             | Self::Finalizers { name, .. }
-            | Self::Key { config_map: name, .. } => name,
+            | Self::Keys { config_map: name, .. } => name,
         }
     }
 
@@ -75,7 +78,7 @@ impl Write {
             Self::NodeSpec { .. } | Self::RemoveNode { .. } => "MeshPathNode",
             Self::PolicyStatus { .. } => "the status of",
             Self::Finalizers { .. } => "the finalizer of",
-            Self::Key { .. } => "ConfigMap",
+            Self::Keys { .. } => "ConfigMap",
         };
         format!("{kind} {}", self.name())
     }
@@ -93,11 +96,11 @@ impl Write {
 pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, now: Timestamp) -> Plan {
     let live = world.policies.iter().filter(|(_, policy)| policy.deleted_at.is_none());
     let ranked = resolve::rank(live.filter_map(|(name, policy)| Some((name.as_str(), policy.spec.as_ref().ok()?))));
-    let dns = split_horizon::plan(world, config, &ranked);
+    let dns = split_horizon::plan(world, config, &ranked, now);
     let views = nodes::views(world, config, &ranked, &dns, now);
     let unwritten = dns.writes.first().map(|write| (write.target(), errors.get(&write.target())));
 
-    let mut plan = Plan::default();
+    let mut plan = Plan { again_at: dns.again_at, ..Plan::default() };
     for (name, policy) in &world.policies {
         let held = policy.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
         let unwritten = unwritten.as_ref().filter(|_| policy.has_split_horizon);

@@ -10,6 +10,7 @@ use meshpath_crds::{
     resolve::Candidate,
     split_horizon::{Check, Depth, HostPattern, MAX_HOSTS, Rule, RuleReason, below},
 };
+use serde::{Deserialize, Serialize};
 
 use super::pattern;
 use crate::world::Service;
@@ -20,11 +21,13 @@ const MAX_REGEX: usize = 10_000;
 const MAX_ALL_REGEXES: usize = 128 << 10;
 
 /// One pattern that is served.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub policy: String,
     pub host: HostPattern,
     pub regexes: Vec<String>,
+    /// As `namespace/name`.
+    pub service: String,
     pub target: String,
     /// Nothing, in the rare case that more specific patterns take every name that we try.
     pub check: Option<Check>,
@@ -123,6 +126,13 @@ impl Claim<'_> {
         let target = format!("{}.{}.svc.{domain}", service.name, service.namespace);
         let name = samples.into_iter().find(|name| !earlier.iter().any(|entry| entry.host.matches(name)));
         let check = name.map(|name| Check { name, target: target.clone(), addresses });
-        Ok(Entry { policy: self.policy.to_owned(), host: host.clone(), regexes, target, check })
+        Ok(Entry {
+            policy: self.policy.to_owned(),
+            host: host.clone(),
+            regexes,
+            service: service.to_string(),
+            target,
+            check,
+        })
     }
 }

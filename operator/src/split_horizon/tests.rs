@@ -1,7 +1,8 @@
 use meshpath_crds::ConditionType::Stalled;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{coredns::KEY, *};
+use crate::world::{ConfigMap, Service};
 
 fn world(policies: &[(&str, Value)]) -> World {
     let mut world = World::with_nodes(1);
@@ -79,4 +80,67 @@ fn exclusions_too_long_for_coredns_are_refused() {
     let mut spec = rules(&[("*.z", "one")]);
     spec["splitHorizon"]["rules"][0]["except"] = (0..64).map(|n| format!("{n}-{}.z", "x".repeat(40))).collect();
     assert_eq!(world(&[("a", spec)]).reason("a", Stalled), "TooLarge");
+}
+
+const K3S: &str = ".:53 {\n kubernetes cluster.local\n reload\n import custom/*.override\n}\n";
+
+fn set_corefile(world: &mut World, text: &str, owner: Option<&'static str>) {
+    let data = [("Corefile".to_owned(), text.to_owned())].into();
+    world.config_maps.insert("kube-system/coredns".into(), ConfigMap { data, owner, ..ConfigMap::default() });
+}
+
+fn agent_says(world: &mut World, reason: &str, second: i64) {
+    world.settle(second);
+    world.all_report_well();
+    world.mesh_nodes.get_mut("n1").unwrap().status.as_mut().unwrap().conditions[0].reason = reason.into();
+    world.settle(second);
+}
+
+#[test]
+fn a_revision_that_does_not_load_is_rolled_back_once_and_without_withdrawn_rules() {
+    let mut world = world(&[("a", rules(&[("one.z", "one"), ("two.z", "two")]))]);
+    let served = |world: &World| ["one.z", "two.z", "new.z"].map(|name| answer(world, name).is_some());
+    set_corefile(&mut world, K3S, None);
+    agent_says(&mut world, "Served", 0);
+
+    world.apply("a", &rules(&[("one.z", "one"), ("two.z", "two"), ("new.z", "one")]));
+    world.services.insert("ns/two".into(), Service::ExternalName);
+    agent_says(&mut world, "NotLoaded", 10);
+    world.settle(309);
+    assert_eq!(served(&world), [true, false, true]);
+    world.settle(310);
+    assert_eq!(served(&world), [true, false, false]);
+    agent_says(&mut world, "Served", 9000);
+    assert_eq!(served(&world), [true, false, false]);
+
+    set_corefile(&mut world, &format!("{K3S}# mended\n"), None);
+    world.settle(9001);
+    assert_eq!(served(&world), [true, false, true]);
+}
+
+#[test]
+fn agents_that_cannot_reach_a_running_coredns_roll_nothing_back() {
+    let mut world = world(&[("a", rules(&[("one.z", "one")]))]);
+    set_corefile(&mut world, K3S, None);
+    world.dns_replicas.insert("slice".into(), vec!["10.42.0.5".parse().unwrap()]);
+    agent_says(&mut world, "Unreachable", 0);
+    world.settle(9000);
+    assert!(answer(&world, "one.z").is_some());
+    world.dns_replicas.clear();
+    world.settle(9001);
+    assert_eq!((answer(&world, "one.z"), world.reason("a", Stalled)), (None, "RevisionRolledBack"));
+}
+
+#[test]
+fn the_corefile_is_edited_only_on_request_and_never_against_its_owner() {
+    let kubeadm = K3S.replace(" import custom/*.override\n", "");
+    for (asked, owner, edited) in [(true, None, true), (false, None, false), (true, Some("Flux"), false)] {
+        let mut spec = rules(&[("one.z", "one")]);
+        spec["splitHorizon"]["editCorefile"] = json!(asked);
+        let mut world = world(&[("a", spec)]);
+        set_corefile(&mut world, &kubeadm, owner);
+        world.settle(1);
+        assert_eq!(world.config_maps["kube-system/coredns"].data["Corefile"] != kubeadm, edited);
+        assert!(world.config_maps["meshpath-system/meshpath-dns"].data["snippet"].contains("template IN A one.z."));
+    }
 }

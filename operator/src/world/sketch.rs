@@ -63,10 +63,10 @@ impl World {
             Write::RemoveNode { name } => drop(self.mesh_nodes.remove(&name)),
             Write::PolicyStatus { name, status, .. } => self.policies.get_mut(&name).unwrap().status = status,
             Write::Finalizers { name, .. } => drop(self.policies.remove(&name)),
-            Write::Key { config_map, key, value } => {
+            Write::Keys { config_map, keys, .. } => {
                 let data = &mut self.config_maps.entry(config_map).or_default().data;
-                data.remove(key);
-                data.extend(value.map(|value| (key.to_owned(), value)));
+                data.retain(|key, _| !keys.contains_key(key.as_str()));
+                data.extend(keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
             }
         }
     }

@@ -15,7 +15,7 @@ impl Enforcer for Recorder {
 
     fn pass(&mut self, settings: &Guard, mode: Mode, _: &NodeSpec, _: &Host) -> Result<Finding, Error> {
         match settings.excluded_ports.as_ref().unwrap()[0].get() {
-            13 => return Err(Error::Refused(Finding::new(GuardReason::CoversUnderlay, "no"))),
+            13 => return Err(Error::refused(GuardReason::CoversUnderlay, "no")),
             port if mode == Mode::Enforce => self.0 = Some(port),
             _ => {}
         }
