@@ -17,6 +17,7 @@ KUBERNETES_TOOLS=$(folder kubernetes "${CONDA_PACKAGES[*]}")
 TAILNET_TOOLS=$(folder tailnet "" tailnet)
 COREDNS_TOOLS=$(folder coredns "" coredns)
 CLIENT_TOOLS=$(folder clients "" probe resolvers)
+PROMTOOL=$(folder promtool "")
 IMAGES=$(folder images "${KUBERNETES_TOOLS##*/} ${COREDNS_TOOLS##*/}" images.sh)
 GUEST=$(folder guest "$GUEST_KERNEL ${GUEST_MODULES[*]}" guest-init.sh)
 

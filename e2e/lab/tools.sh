@@ -69,12 +69,24 @@ build_clients() {
 
 build_images() { "$LAB/images.sh" "$1" "$KUBERNETES_TOOLS/bin/coredns" "$COREDNS_TOOLS/coredns"; }
 
-# The kernel is unpacked, never installed.
+# unpack PACKAGE: into ./package. Installing it would start a service, or change how this machine boots.
+unpack() {
+  fetch() { apt-get -o APT::Sandbox::User=root download "$1"; }
+  fetch "$1" || { apt-get update -qq && fetch "$1"; } || die "Debian does not offer $1: move the pin in $LAB/pins.sh"
+  dpkg -x ./*.deb package
+  rm ./*.deb
+}
+
+fetch_promtool() (
+  mkdir "$1" && cd "$1"
+  unpack prometheus
+  mv package/usr/bin/promtool .
+  rm -r package
+)
+
 build_guest() (
   mkdir -p "$1"/root/{bin,sbin,dev,proc,sys,run,tmp,var/lib} && cd "$1"
-  fetch() { apt-get -o APT::Sandbox::User=root download "linux-image-$GUEST_KERNEL"; }
-  fetch || { apt-get update -qq && fetch; } || die "Debian does not offer $GUEST_KERNEL: move the pin in $LAB/pins.sh"
-  dpkg -x linux-image-*.deb package
+  unpack "linux-image-$GUEST_KERNEL"
   mv "package/boot/vmlinuz-$GUEST_KERNEL" vmlinuz
   depmod -b package "$GUEST_KERNEL"
   modprobe -d "$1/package" -S "$GUEST_KERNEL" --show-depends -a "${GUEST_MODULES[@]}" |
@@ -85,7 +97,7 @@ build_guest() (
   ln -s ../bin/busybox root/sbin/modprobe
   install "$LAB/guest-init.sh" root/init
   (cd root && find . | cpio --quiet -o -H newc) >initramfs
-  rm -r root package linux-image-*.deb
+  rm -r root package
 )
 
 ((EUID == 0)) || die "the lab makes namespaces and installs packages, so it must run as root"
@@ -100,6 +112,7 @@ provide "$KUBERNETES_TOOLS" "fetching Kubernetes, etcd and CoreDNS 1.8" fetch_ku
 provide "$TAILNET_TOOLS" "building tailscaled and its control server (a few minutes, once)" build_tailnet
 provide "$COREDNS_TOOLS" "building CoreDNS 1.14 (a few minutes, once)" build_coredns
 provide "$CLIENT_TOOLS" "building the UDP probe and the DNS clients" build_clients
+provide "$PROMTOOL" "fetching promtool" fetch_promtool
 provide "$IMAGES" "packing the lab's container images" build_images
 provide "$GUEST" "fetching the guest's kernel" build_guest
 say "the lab's tools are ready in $MESHPATH_CACHE"

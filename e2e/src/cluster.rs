@@ -59,6 +59,14 @@ impl Lab {
         self.wait_for(&format!("mpp {name}"), "Ready", "True");
     }
 
+    /// Waits for an Event with this reason whose note holds `text`.
+    #[track_caller]
+    pub fn wait_for_event(&self, reason: &str, text: &str) -> String {
+        let notes =
+            || self.kubectl(&format!("get events -A --field-selector reason={reason} -o jsonpath={{..message}}"));
+        wait::until(&format!("a {reason} Event with `{text}`"), notes, |notes| notes.contains(text))
+    }
+
     /// Installs the CRDs alone.
     pub fn install_crds(&self) {
         self.kubectl("apply -f crds/");

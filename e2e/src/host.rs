@@ -111,6 +111,15 @@ impl Host {
         wait::until(&format!("{} to be as it was", self.way_in[0]), differences, Vec::<String>::is_empty);
     }
 
+    /// The sum of the samples that start with `series`, from the agent that serves metrics at `address`.
+    pub fn metric(&self, address: &str, series: &str) -> f64 {
+        let page = self.wait_for(&format!("curl -fsS http://{address}:9587/metrics"));
+        page.lines()
+            .filter(|line| line.starts_with(series))
+            .filter_map(|l| l.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum()
+    }
+
     pub fn has_guard(&self) -> bool {
         self.sh("nft list tables").lines().any(|line| line == "table inet meshpath")
     }

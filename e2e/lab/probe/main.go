@@ -2,6 +2,7 @@
 //
 //	probe -port P                 echo whatever arrives on P
 //	probe -port P -to ADDRESS     send from P until -count or SIGTERM, then print the tally as JSON
+//	probe -port P -shrink PID     clamp the receive buffer of that process's socket on P
 //
 // A datagram that this host's output hook drops fails with EPERM, so a sender needs no echo to see the guard.
 package main
@@ -25,11 +26,18 @@ var (
 	to       = flag.String("to", "", "address and port to send to")
 	count    = flag.Int64("count", -1, "datagrams to send; by default, until SIGTERM")
 	interval = flag.Duration("interval", time.Millisecond, "time between datagrams")
+	shrink   = flag.Int("shrink", 0, "the process whose socket to clamp")
 	patience = flag.Duration("patience", 0, "how long to wait at the end for missing echoes")
 )
 
 func main() {
 	flag.Parse()
+	if *shrink != 0 {
+		if err := clamp(*shrink, *port); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	socket, err := net.ListenUDP("udp", &net.UDPAddr{Port: *port})
 	if err != nil {
 		log.Fatal(err)

@@ -132,9 +132,8 @@ fn the_finalizer_gives_up_at_its_deadline_and_names_the_node(lab: &Lab) {
 
     system("set env deployment/meshpath-operator MESHPATH_REVERT_DEADLINE=1s");
     lab.kubectl("wait mpp/base --for delete --timeout 90s");
-    let warnings = || lab.kubectl("get events -A --field-selector reason=RevertTimedOut -o jsonpath={..message}");
-    let warning = wait::until("the warning", warnings, |message| !message.is_empty());
-    assert!(warning.contains("n3") && !warning.contains("n1") && !warning.contains("n2"), "{warning}");
+    let warning = lab.wait_for_event("RevertTimedOut", "n3");
+    assert!(!warning.contains("n1") && !warning.contains("n2"), "{warning}");
     assert_eq!(guarded_ports(lab), [None, None, Some(BASE)]);
 
     lab.kubectl("label node n3 agent=yes");

@@ -7,13 +7,17 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod buffers;
+mod check;
 mod coredns_key;
 mod discovery;
+mod dns_causes;
 mod examples;
 mod guard;
 mod install;
 mod lab;
 mod lifecycle;
+mod monitoring;
+mod paths;
 mod split_horizon;
 mod standalone;
 mod validation;

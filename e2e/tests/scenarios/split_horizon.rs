@@ -184,7 +184,7 @@ fn a_recreated_service_is_followed(lab: &Lab, pod: &Host) {
 /// A `rewrite` runs before MeshPath's `template`, so one that a user left behind wins.
 fn the_copied_recipe_breaks_glibc_and_is_noticed(lab: &Lab, pod: &Host) {
     set_key(lab, "recipe.override", Some(RECIPE));
-    lab.wait_for("mpn n1", "SplitHorizonServed", "False/WrongAnswer");
+    lab.wait_for("mpn n1", "SplitHorizonServed", "False/ShadowedByRewrite");
     wait::until("glibc to reject the answer", || glibc(pod, APP), Vec::is_empty);
     assert_eq!(pod.sh(&format!("resolve-musl {APP}")), "10.43.0.90", "musl is why the recipe seems to work");
     set_key(lab, "recipe.override", None);

@@ -3,7 +3,7 @@
 use meshpath_e2e::{Host, Lab, Output, condition, policy, probe, tailnet::PORT, wait};
 
 pub const POLICY_FILE: &str = "/run/policy.yaml";
-pub const RUN: &str = "meshpath-agent run --policy /run/policy.yaml";
+pub const RUN: &str = "meshpath-agent run --policy /run/policy.yaml --metrics-ip 127.0.0.1";
 const REMOTE_POD: &str = "10.42.2.5";
 
 pub fn write_policy(host: &Host, spec: &str) {
@@ -20,6 +20,13 @@ pub fn apply(host: &Host, spec: &str) -> Output {
 pub fn check(host: &Host, kind: &str) -> String {
     let output = host.try_sh(&format!("meshpath-agent check --policy {POLICY_FILE} --output json"));
     condition(&serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("no JSON in {output:#?}")), kind)
+}
+
+/// Waits for the running agent to report a reason for a condition.
+#[track_caller]
+pub fn wait_for_reason(host: &Host, kind: &str, reason: &str) {
+    let look = || host.try_sh(&format!("curl -fsS http://127.0.0.1:9587/metrics | grep 'condition=\"{kind}\"'")).stdout;
+    wait::until(&format!("{kind} to give {reason}"), look, |line| line.contains(&format!("reason=\"{reason}\"")));
 }
 
 /// Asserts that `apply` printed a line which starts with these words.
