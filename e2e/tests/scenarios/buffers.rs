@@ -108,7 +108,7 @@ fn each_new_socket_is_resized_and_an_agent_that_may_not_asks_for_one_rebind() {
     let lab = Lab::hosts(1).tailnet().start();
     let host = lab.node(1);
     let size = || host.sh("ss -uam4 'sport = 41641' | grep -o 'rb[0-9]*'");
-    let rebinds = || host.sh("grep -c 'POST /localapi/v0/debug' $HOME/log/n1-tailscaled.log || :");
+    let rebinds = || host.sh("grep -c 'POST. /localapi/v0/debug' $HOME/log/n1-tailscaled.log || :");
     let agent = |dropped: &str| host.spawn(&format!("setpriv --bounding-set={dropped} {RUN}"));
     let shrink = "probe -shrink $(</run/tailscaled.pid) -port 41641";
     write_policy(&host, "{buffers: {rmemMax: 200Ki}}");
