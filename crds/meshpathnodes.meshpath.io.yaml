@@ -31,6 +31,12 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="SplitHorizonServed")].reason
       name: DNS
       type: string
+    - jsonPath: .status.conditions[?(@.type=="TunnelTuned")].reason
+      name: Tunnel
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="CNICompatible")].reason
+      name: CNI
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -90,10 +96,70 @@ spec:
                 - policy
                 - settings
                 type: object
+              cilium:
+                description: The cilium section, and the policy that it came from.
+                properties:
+                  hash:
+                    description: The hash of the mode and the settings, which the agent reports back.
+                    maxLength: 16
+                    type: string
+                  mode:
+                    description: That policy's mode.
+                    enum:
+                    - Enforce
+                    - Audit
+                    type: string
+                  policy:
+                    description: The policy that won the section.
+                    maxLength: 253
+                    type: string
+                  settings:
+                    description: Keeps Cilium from taking the tunnel's MTU or attaching to it, through a CiliumNodeConfig for each selected node.
+                    properties:
+                      devices:
+                        description: The interfaces that Cilium may use, where a final + matches any ending. They must include the one that holds the node's IP.
+                        items:
+                          maxLength: 16
+                          pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]{0,14}\+?$
+                          type: string
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: set
+                      mtu:
+                        description: 'The MTU of the physical network. This is the gentler fix: Cilium goes on serving traffic from the tailnet.'
+                        maximum: 65000
+                        minimum: 1280
+                        type: integer
+                      restartAgents:
+                        description: Restarts Cilium's agents to load a change, one node at a time, and stops if one does not come back.
+                        type: boolean
+                    type: object
+                  since:
+                    description: When the node was given this hash. A node that went down later may have gone down because of it.
+                    format: date-time
+                    maxLength: 35
+                    type: string
+                required:
+                - hash
+                - mode
+                - policy
+                - settings
+                type: object
               cluster:
                 default: {}
                 description: What the operator knows about the cluster. It changes without a policy changing.
                 properties:
+                  cilium:
+                    description: Whether Cilium runs here with the values of the cilium section.
+                    enum:
+                    - Absent
+                    - Unpinned
+                    - Stale
+                    - NotReady
+                    - Current
+                    - null
+                    type: string
                   dns:
                     description: Where cluster DNS answers.
                     properties:
@@ -159,6 +225,14 @@ spec:
                       maxLength: 49
                       type: string
                     maxItems: 2
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  serviceCIDRs:
+                    description: The ranges from which Services get their cluster IPs.
+                    items:
+                      maxLength: 49
+                      type: string
+                    maxItems: 16
                     type: array
                     x-kubernetes-list-type: atomic
                   underlay:
@@ -284,6 +358,54 @@ spec:
                     required:
                     - checks
                     - revision
+                    type: object
+                  since:
+                    description: When the node was given this hash. A node that went down later may have gone down because of it.
+                    format: date-time
+                    maxLength: 35
+                    type: string
+                required:
+                - hash
+                - mode
+                - policy
+                - settings
+                type: object
+              tunnel:
+                description: The tunnel section, and the policy that it came from.
+                properties:
+                  hash:
+                    description: The hash of the mode and the settings, which the agent reports back.
+                    maxLength: 16
+                    type: string
+                  mode:
+                    description: That policy's mode.
+                    enum:
+                    - Enforce
+                    - Audit
+                    type: string
+                  policy:
+                    description: The policy that won the section.
+                    maxLength: 253
+                    type: string
+                  settings:
+                    description: Tunes the VPN's interface and those that carry it. A field that is left out is left alone.
+                    properties:
+                      interface:
+                        default: tailscale0
+                        description: 'The VPN''s interface: a TUN device or a kernel WireGuard link.'
+                        maxLength: 15
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                      mtu:
+                        description: Auto, or a number from 1280 up to what the routes to the peers can carry. A larger one is refused.
+                        maxLength: 8
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be Auto or a number from 1280 to 65000
+                          rule: 'type(self) == string ? self == ''Auto'' : self >= 1280 && self <= 65000'
+                      udpGROForwarding:
+                        description: Turns rx-udp-gro-forwarding on and rx-gro-list off, on the interfaces that carry the tunnel. It helps subnet routers and exit nodes.
+                        type: boolean
                     type: object
                   since:
                     description: When the node was given this hash. A node that went down later may have gone down because of it.

@@ -71,6 +71,28 @@ spec:
                     - message: must be a size from 4Ki to 1Gi, such as 7500000 or 8Mi
                       rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('4Ki')) && !quantity(string(self)).isGreaterThan(quantity('1Gi'))
                 type: object
+              cilium:
+                description: Keeps Cilium from taking the tunnel's MTU or attaching to it, through a CiliumNodeConfig for each selected node.
+                properties:
+                  devices:
+                    description: The interfaces that Cilium may use, where a final + matches any ending. They must include the one that holds the node's IP.
+                    items:
+                      maxLength: 16
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]{0,14}\+?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                  mtu:
+                    description: 'The MTU of the physical network. This is the gentler fix: Cilium goes on serving traffic from the tailnet.'
+                    maximum: 65000
+                    minimum: 1280
+                    type: integer
+                  restartAgents:
+                    description: Restarts Cilium's agents to load a change, one node at a time, and stops if one does not come back.
+                    type: boolean
+                type: object
               guard:
                 description: Keeps the VPN from choosing a path over the pod network. A list that is left out is discovered.
                 properties:
@@ -228,6 +250,26 @@ spec:
                 required:
                 - rules
                 type: object
+              tunnel:
+                description: Tunes the VPN's interface and those that carry it. A field that is left out is left alone.
+                properties:
+                  interface:
+                    default: tailscale0
+                    description: 'The VPN''s interface: a TUN device or a kernel WireGuard link.'
+                    maxLength: 15
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                    type: string
+                  mtu:
+                    description: Auto, or a number from 1280 up to what the routes to the peers can carry. A larger one is refused.
+                    maxLength: 8
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be Auto or a number from 1280 to 65000
+                      rule: 'type(self) == string ? self == ''Auto'' : self >= 1280 && self <= 65000'
+                  udpGROForwarding:
+                    description: Turns rx-udp-gro-forwarding on and rx-gro-list off, on the interfaces that carry the tunnel. It helps subnet routers and exit nodes.
+                    type: boolean
+                type: object
             type: object
             x-kubernetes-validations:
             - fieldPath: .nodeSelector
@@ -368,6 +410,8 @@ spec:
                       - guard
                       - buffers
                       - splitHorizon
+                      - tunnel
+                      - cilium
                       type: string
                   required:
                   - by

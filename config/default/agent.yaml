@@ -106,7 +106,8 @@ spec:
             capabilities:
               drop: [ALL]
               add:
-                - NET_ADMIN # nftables, and socket buffers above the limit
+                - NET_ADMIN # nftables, links, and socket buffers above the limit
+                - NET_RAW # full-size pings to the peers
                 - SYS_PTRACE # to find and resize tailscaled's sockets
                 - DAC_READ_SEARCH # the same, where tailscaled is not root
             seccompProfile: {type: RuntimeDefault}

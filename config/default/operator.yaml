@@ -19,6 +19,7 @@ rules:
   - {apiGroups: [meshpath.io], resources: [meshpathpolicies/status], verbs: [patch]}
   - {apiGroups: [meshpath.io], resources: [meshpathnodes], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [nodes, services], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -69,6 +70,9 @@ rules:
   # Patched only for a policy that sets editCorefile.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns-custom], verbs: [list, watch, create, patch]}
+  - {apiGroups: [cilium.io], resources: [ciliumnodeconfigs], verbs: [list, watch, create, delete]}
+  # Cilium's agents, which are deleted only for a policy that sets restartAgents.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -24,6 +24,8 @@ pub enum ConditionType {
     PathsClean,
     BuffersSized,
     SplitHorizonServed,
+    TunnelTuned,
+    CNICompatible,
 }
 
 /// One cause of a condition's status. A reason always gives the same status.

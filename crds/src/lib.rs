@@ -12,8 +12,10 @@
 #![expect(clippy::duplicated_attributes, reason = "clippy takes two printer columns of one type for a repeat")]
 
 pub mod buffers;
+pub mod cilium;
 pub mod condition;
 pub mod guard;
+pub mod neighbours;
 pub mod node;
 pub mod paths;
 pub mod policy;
@@ -21,6 +23,7 @@ pub mod resolve;
 pub mod section;
 pub mod selector;
 pub mod split_horizon;
+pub mod tunnel;
 pub mod value;
 
 pub use condition::{Condition, ConditionType, Reason, Status};

@@ -12,12 +12,14 @@ use strum::IntoEnumIterator;
 
 use crate::{
     Condition, Mode, Section,
+    cilium::CiliumState,
     split_horizon::ClusterDns,
     value::{self, addresses},
 };
 
 /// The most entries in [`Cluster::underlay`].
 pub const MAX_UNDERLAY: usize = 16;
+pub const MAX_SERVICE_CIDRS: usize = 16;
 
 /// The sections that this node was given. The operator writes it; edit a MeshPathPolicy instead.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -46,6 +48,16 @@ pub const MAX_UNDERLAY: usize = 16;
         type_ = "string",
         json_path = r#".status.conditions[?(@.type=="SplitHorizonServed")].reason"#
     ),
+    printcolumn(
+        name = "Tunnel",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="TunnelTuned")].reason"#
+    ),
+    printcolumn(
+        name = "CNI",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="CNICompatible")].reason"#
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 pub struct NodeSpec {
@@ -61,6 +73,11 @@ pub struct NodeSpec {
 impl NodeSpec {
     pub fn get(&self, section: Section) -> Option<&Assignment> {
         self.sections.get(section.name())
+    }
+
+    /// A section's settings, if it is given and can be read.
+    pub fn settings<T: serde::de::DeserializeOwned>(&self, section: Section) -> Option<T> {
+        T::deserialize(&*self.get(section)?.settings).ok()
     }
 
     pub fn set(&mut self, section: Section, assignment: Option<Assignment>) {
@@ -124,6 +141,13 @@ pub struct Cluster {
     pub underlay: Vec<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dns: Option<ClusterDns>,
+    /// The ranges from which Services get their cluster IPs.
+    #[serde(rename = "serviceCIDRs", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "addresses::<MAX_SERVICE_CIDRS>")]
+    pub service_cidrs: Vec<IpNet>,
+    /// Whether Cilium runs here with the values of the cilium section.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cilium: Option<CiliumState>,
 }
 
 /// What the node's agent did with the spec, and what it observes.

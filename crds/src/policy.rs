@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Condition, Section,
     buffers::Buffers,
+    cilium::Cilium,
     condition::reasons,
     guard::Guard,
     selector::Selector,
     split_horizon::SplitHorizon,
+    tunnel::Tunnel,
     value::{self, Invalid},
 };
 
@@ -70,6 +72,10 @@ pub struct PolicySpec {
     pub buffers: Option<Buffers>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub split_horizon: Option<SplitHorizon>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<Tunnel>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cilium: Option<Cilium>,
 }
 
 impl PolicySpec {

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
-use crate::{ConditionType, PolicySpec, buffers::Buffers, guard::Guard, split_horizon::Proof};
+use crate::{
+    ConditionType, PolicySpec, buffers::Buffers, cilium::Cilium, guard::Guard, split_horizon::Proof, tunnel::Tunnel,
+};
 
 /// A part of a policy that is won, delivered and reverted as a whole.
 #[derive(
@@ -31,6 +33,8 @@ pub enum Section {
     Guard,
     Buffers,
     SplitHorizon,
+    Tunnel,
+    Cilium,
 }
 
 impl Section {
@@ -41,9 +45,11 @@ impl Section {
     /// The conditions that a node reports while it has this section. The first is the section's own.
     pub fn conditions(self) -> &'static [ConditionType] {
         match self {
-            Self::Guard => &[ConditionType::GuardEnforced, ConditionType::PathsClean],
+            Self::Guard => &[ConditionType::GuardEnforced, ConditionType::PathsClean, ConditionType::CNICompatible],
             Self::Buffers => &[ConditionType::BuffersSized],
             Self::SplitHorizon => &[ConditionType::SplitHorizonServed],
+            Self::Tunnel => &[ConditionType::TunnelTuned, ConditionType::CNICompatible],
+            Self::Cilium => &[ConditionType::CNICompatible],
         }
     }
 
@@ -52,12 +58,19 @@ impl Section {
         self == Self::SplitHorizon
     }
 
+    /// Whether the section means nothing to an agent that runs from a file.
+    pub fn needs_cluster(self) -> bool {
+        matches!(self, Self::SplitHorizon | Self::Cilium)
+    }
+
     /// What a policy says for this section, if it has it.
     pub fn of(self, spec: &PolicySpec) -> Option<Value> {
         let settings = match self {
             Self::Guard => json!(spec.guard),
             Self::Buffers => json!(spec.buffers),
             Self::SplitHorizon => json!(spec.split_horizon),
+            Self::Tunnel => json!(spec.tunnel),
+            Self::Cilium => json!(spec.cilium),
         };
         (!settings.is_null()).then_some(settings)
     }
@@ -68,6 +81,8 @@ impl Section {
             Self::Guard => generator.subschema_for::<Guard>(),
             Self::Buffers => generator.subschema_for::<Buffers>(),
             Self::SplitHorizon => generator.subschema_for::<Proof>(),
+            Self::Tunnel => generator.subschema_for::<Tunnel>(),
+            Self::Cilium => generator.subschema_for::<Cilium>(),
         }
     }
 }

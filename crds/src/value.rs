@@ -1,6 +1,6 @@
 //! Values that cannot be wrong once parsed.
 
-use std::{borrow::Cow, fmt, num::NonZeroU16, ops::Deref};
+use std::{borrow::Cow, fmt, ops::Deref};
 
 use ipnet::IpNet;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -98,6 +98,17 @@ text!(
     "a name of lower-case letters, digits, hyphens and dots"
 );
 
+text!(
+    /// The name of a network interface.
+    Interface, 15, "^[A-Za-z0-9][-A-Za-z0-9_.]*$", "an interface name of letters, digits, hyphens, underscores and dots"
+);
+
+impl Interface {
+    pub fn tailscale() -> Self {
+        Self("tailscale0".into())
+    }
+}
+
 /// One to `MAX` items. An empty list is refused, since leaving the field out has a meaning of its own.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<T>", bound(deserialize = "T: Deserialize<'de> + PartialEq"))]
@@ -185,27 +196,43 @@ schema!(Cidr, {
     ],
 });
 
-/// A UDP or TCP port.
+/// A whole number from `MIN` to `MAX`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "i64")]
-pub struct Port(NonZeroU16);
+pub struct Within<const MIN: u16, const MAX: u16>(u16);
 
-impl Port {
+/// A UDP or TCP port.
+pub type Port = Within<1, 65535>;
+
+impl<const MIN: u16, const MAX: u16> Within<MIN, MAX> {
     pub fn get(&self) -> u16 {
-        self.0.get()
+        self.0
     }
 }
 
-impl TryFrom<i64> for Port {
+impl<const MIN: u16, const MAX: u16> TryFrom<i64> for Within<MIN, MAX> {
     type Error = Invalid;
 
     fn try_from(number: i64) -> Result<Self, Invalid> {
-        let port = u16::try_from(number).ok().and_then(NonZeroU16::new);
-        port.map(Self).ok_or_else(|| Invalid(format!("{number} is not a port from 1 to 65535")))
+        let within = u16::try_from(number).ok().filter(|number| (MIN..=MAX).contains(number));
+        within.map(Self).ok_or_else(|| Invalid(format!("{number} is not a number from {MIN} to {MAX}")))
     }
 }
 
-schema!(Port, {"type": "integer", "minimum": 1, "maximum": 65535});
+impl<const MIN: u16, const MAX: u16> JsonSchema for Within<MIN, MAX> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("Within_{MIN}_{MAX}").into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "integer", "minimum": MIN, "maximum": MAX})
+    }
+}
+
+/// Whether two ranges share an address.
+pub fn overlap(a: &IpNet, b: &IpNet) -> bool {
+    a.contains(b) || b.contains(a)
+}
 
 /// The Kubernetes quantities that make sense here. `8m` is left out: it means 0.008, and is always a typo.
 pub(crate) const QUANTITY: &str = r"^[0-9]{1,12}(\.[0-9]{1,3})?(k|M|G|Ki|Mi|Gi)?$";

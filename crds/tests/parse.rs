@@ -33,6 +33,8 @@ fn a_bad_value_is_refused_by_its_field() {
         (json!({"guard": {"excludedPorts": [1, 1]}}), "spec.guard.excludedPorts"),
         (json!({"guard": {"podCidrs": []}}), "spec.guard.podCidrs"),
         (json!({"mode": "audit"}), "spec.mode"),
+        (json!({"tunnel": {"mtu": 1279}}), "spec.tunnel.mtu"),
+        (json!({"cilium": {"devices": ["eth0 tailscale0"]}}), "spec.cilium.devices[0]"),
         (json!({"nodeSelector": {"matchLabels": {"a b": "c"}}}), "spec.nodeSelector.matchLabels"),
         (json!({"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "spec.nodeSelector"),
         (json!({"nodeSelector": {"matchLabels": {"a": "b"}}, "splitHorizon": rule("a.b")}), "spec.nodeSelector"),

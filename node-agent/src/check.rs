@@ -1,7 +1,7 @@
 //! `meshpath-agent check`: a diagnosis that changes nothing.
 
 use k8s_openapi::jiff::Timestamp;
-use meshpath_crds::{Assignment, Mode, NodeSpec, Section, Status};
+use meshpath_crds::{Assignment, Mode, NodeSpec, Section, Status, value::Interface};
 use serde_json::{Value, json};
 
 use crate::{
@@ -45,11 +45,14 @@ pub fn run(paths: Paths, source: Option<&Source>, output: Output) -> Result<bool
 /// What an agent here enforces, and for every other section what suits most hosts.
 fn usual(host: &Host) -> Result<NodeSpec, Error> {
     let mut spec = host.store.read(State::confirmed);
-    let has_pods = cni::discover(&*host.network()?, &spec.cluster) != cni::PodRanges::default();
+    let network = host.network()?;
+    let has_pods = cni::discover(&network, &spec.cluster) != cni::PodRanges::default();
     let size = format!("{}Mi", buffers::ASKED_FOR.0 >> 20);
     for (section, settings) in [
         (Section::Guard, has_pods.then(|| json!({}))),
         (Section::Buffers, Some(json!({"rmemMax": size, "wmemMax": size}))),
+        // Without an MTU, only a harmful one is a finding.
+        (Section::Tunnel, network.link(&Interface::tailscale()).map(|_| json!({}))),
     ] {
         let usual = settings.map(|settings| Assignment::new("check", Mode::Audit, settings));
         spec.set(section, spec.get(section).cloned().or(usual));
@@ -64,10 +67,13 @@ fn fix(spec: &NodeSpec, reports: &Reports) -> Option<Value> {
     };
     let given = spec.sections.iter().filter_map(|(name, given)| Some((name.parse::<Section>().ok()?, given)));
     let given: Vec<_> =
-        given.filter(|(s, given)| !s.is_merged() && (fails(*s) || given.mode == Mode::Enforce)).collect();
+        given.filter(|(s, given)| !s.needs_cluster() && (fails(*s) || given.mode == Mode::Enforce)).collect();
     given.iter().any(|(section, _)| fails(*section)).then(|| {
         let sections = given.iter().map(|(section, given)| (section.to_string(), (*given.settings).clone()));
-        let spec = Value::Object(sections.collect());
+        let mut spec = Value::Object(sections.collect());
+        if fails(Section::Tunnel) {
+            spec["tunnel"]["mtu"] = json!("Auto");
+        }
         json!({"apiVersion": policy_file::API_VERSION, "kind": "MeshPathPolicy", "metadata": {"name": "default"}, "spec": spec})
     })
 }

@@ -52,10 +52,6 @@ pub fn is_pod_link(link: &str) -> bool {
     is_overlay(link) || POD_BRIDGES.contains(&link)
 }
 
-pub fn overlap(a: &IpNet, b: &IpNet) -> bool {
-    a.contains(b) || b.contains(a)
-}
-
 pub fn discover(network: &Network, cluster: &Cluster) -> PodRanges {
     let mut own = BTreeSet::new();
     for address in &network.addresses {
@@ -98,10 +94,7 @@ pub fn discover(network: &Network, cluster: &Cluster) -> PodRanges {
 }
 
 fn carries_default(network: &Network, link: u32) -> bool {
-    network
-        .routes
-        .iter()
-        .any(|route| route.table == MAIN_TABLE && route.to.prefix_len() == 0 && route.link == Some(link))
+    network.default_routes().any(|route| route.link == Some(link))
 }
 
 /// Whether peers may reach the node at this address. An unknown link counts, so that a doubt refuses a range.

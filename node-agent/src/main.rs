@@ -11,6 +11,7 @@
 
 mod buffers;
 mod check;
+mod cilium;
 mod cluster;
 mod cni;
 mod engine;
@@ -18,12 +19,14 @@ mod error;
 mod guard;
 mod host;
 mod kernel;
+mod neighbours;
 mod paths;
 mod policy_file;
 mod split_horizon;
 mod standalone;
 mod state;
 mod terminal;
+mod tunnel;
 mod vpn;
 
 use std::{path::PathBuf, process::ExitCode};

@@ -149,7 +149,7 @@ fn for_host(policies: &BTreeMap<ObjectName, PolicySpec>, labels: &Labels) -> Res
     resolved.passed_over.extend((!others.is_empty()).then_some(unselected));
     for section in Section::iter() {
         match resolve::winner(&ranked, section, labels) {
-            Some(_) if section.is_merged() => {
+            Some(_) if section.needs_cluster() => {
                 resolved.passed_over.push(format!("{section} needs a cluster, and is left out"));
             }
             winner => resolved.spec.set(section, winner.cloned()),

@@ -86,8 +86,9 @@ impl State {
         self.originals.remove(setting);
     }
 
-    pub fn has_originals(&self, prefix: &str) -> bool {
-        self.originals.keys().any(|name| name.starts_with(prefix))
+    /// The recorded settings whose names have this prefix, without it.
+    pub fn recorded(&self, prefix: &str) -> Vec<String> {
+        self.originals.keys().filter_map(|name| name.strip_prefix(prefix)).map(str::to_owned).collect()
     }
 
     /// Forgets each setting whose name has this prefix, unless it is still to be found.

@@ -8,6 +8,7 @@
 //! policies, Nodes, Services, CoreDNS ─▶ World ─▶ plan ─▶ MeshPathNode specs, the DNS key, policy status
 //! ```
 
+mod cilium;
 mod controller;
 mod plan;
 mod split_horizon;
@@ -59,6 +60,9 @@ pub struct Config {
     /// How long CoreDNS may take to load new rules before they are rolled back
     #[arg(long, env = "MESHPATH_DNS_LOAD_DEADLINE", default_value = "5m", value_parser = humantime::parse_duration)]
     pub dns_load_deadline: Duration,
+    /// The namespace that Cilium is installed in
+    #[arg(long, env = "MESHPATH_CILIUM_NAMESPACE", default_value = "kube-system")]
+    pub cilium_namespace: String,
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, DynamicObject, GroupVersionKind},
     runtime::{
         WatchStreamExt,
         watcher::{self, Event, watcher},
@@ -15,7 +15,7 @@ use kube::{
 use meshpath_crds::{MeshPathNode, MeshPathPolicy};
 use serde::de::DeserializeOwned;
 
-use crate::{Config, split_horizon, world, world::World};
+use crate::{Config, cilium, split_horizon, world, world::World};
 
 const AGENT_PODS: &str = "app.kubernetes.io/name=meshpath,app.kubernetes.io/component=agent";
 
@@ -44,6 +44,8 @@ pub struct Shelf<K, T> {
     name: &'static str,
     slim: fn(K) -> T,
     map: fn(&mut World) -> &mut BTreeMap<String, T>,
+    /// A cluster need not have this kind at all.
+    optional: bool,
 }
 
 pub const POLICIES: Shelf<DynamicObject, world::Policy> = Shelf::new("policies", Into::into, |w| &mut w.policies);
@@ -54,6 +56,12 @@ const AGENTS: Shelf<core::Pod, bool> = Shelf::new("agent pods", world::is_ready,
 const SERVICES: Shelf<core::Service, world::Service> = Shelf::new("services", Into::into, |w| &mut w.services);
 const DNS_REPLICAS: Shelf<EndpointSlice, Vec<std::net::IpAddr>> =
     Shelf::new("DNS replicas", world::ready_addresses, |w| &mut w.dns_replicas);
+
+const SERVICE_CIDRS: Shelf<DynamicObject, Vec<ipnet::IpNet>> =
+    Shelf::new("Service ranges", world::service_cidrs, |w| &mut w.service_cidrs).optional();
+pub const CILIUM_PODS: Shelf<core::Pod, cilium::Pod> = Shelf::new("Cilium pods", Into::into, |w| &mut w.cilium_pods);
+pub const CILIUM_PINS: Shelf<DynamicObject, cilium::Pin> =
+    Shelf::new("CiliumNodeConfigs", Into::into, |w| &mut w.cilium_pins).optional();
 
 /// Each ConfigMap has a watch of its own, since RBAC can limit a watch to one name but not to several.
 pub fn config_map(name: &str) -> Shelf<core::ConfigMap, world::ConfigMap> {
@@ -71,12 +79,19 @@ pub fn untyped<K: Resource<DynamicType = ()>>(client: &Client) -> Api<DynamicObj
 pub fn start(client: &Client, config: &Config) -> (Cache, BoxStream<'static, Update>) {
     // Nodes are large, and a small page keeps the peak of memory low.
     let all = || watcher::Config::default().page_size(250);
+    let service_cidr = GroupVersionKind::gvk("networking.k8s.io", "v1", "ServiceCIDR");
     let mut watches = vec![
         POLICIES.watch(untyped::<MeshPathPolicy>(client), all()),
         MESH_NODES.watch(untyped::<MeshPathNode>(client), all()),
         NODES.watch(Api::all(client.clone()), all()),
         AGENTS.watch(Api::namespaced(client.clone(), &config.namespace), all().labels(AGENT_PODS)),
         SERVICES.watch(Api::all(client.clone()), all()),
+        SERVICE_CIDRS.watch(Api::all_with(client.clone(), &ApiResource::from_gvk(&service_cidr)), all()),
+        CILIUM_PODS.watch(Api::namespaced(client.clone(), &config.cilium_namespace), all().labels(cilium::PODS)),
+        CILIUM_PINS.watch(
+            Api::namespaced_with(client.clone(), &config.cilium_namespace, &cilium::node_configs()),
+            all().labels(cilium::PINS),
+        ),
         DNS_REPLICAS.watch(
             Api::namespaced(client.clone(), split_horizon::NAMESPACE),
             all().labels(&format!("kubernetes.io/service-name={}", config.dns_service)),
@@ -93,7 +108,11 @@ pub fn start(client: &Client, config: &Config) -> (Cache, BoxStream<'static, Upd
 
 impl<K, T> Shelf<K, T> {
     const fn new(name: &'static str, slim: fn(K) -> T, map: fn(&mut World) -> &mut BTreeMap<String, T>) -> Self {
-        Self { name, slim, map }
+        Self { name, slim, map, optional: false }
+    }
+
+    const fn optional(self) -> Self {
+        Self { optional: true, ..self }
     }
 }
 
@@ -117,7 +136,12 @@ where
                 }
                 Ok(Event::InitDone) => Some(self.replace(std::mem::take(&mut listed))),
                 Ok(Event::Apply(object)) => Some(self.put(object)),
-                Ok(Event::Delete(object)) => Some(self.remove(&object)),
+                Ok(Event::Delete(object)) => Some(self.remove(identify(&object).0)),
+                Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                    if self.optional && status.code == 404 =>
+                {
+                    Some(self.replace(Vec::new()))
+                }
                 Err(error) => {
                     tracing::warn!(%error, "cannot watch {name}");
                     None
@@ -148,8 +172,8 @@ where
         })
     }
 
-    fn remove(&self, object: &K) -> Update {
-        let (&Self { name, map, .. }, (key, _)) = (self, identify(object));
+    pub fn remove(&self, key: String) -> Update {
+        let Self { name, map, .. } = *self;
         Box::new(move |cache| {
             cache.versions.entry(name).or_default().remove(&key);
             map(&mut cache.world).remove(&key).is_some()
@@ -160,6 +184,7 @@ where
         let Self { name, map, .. } = *self;
         Box::new(move |cache| {
             let (objects, versions) = (map(&mut cache.world), cache.versions.entry(name).or_default());
+            let changed = !(versions.is_empty() && listed.is_empty()) || cache.loading.contains(&name);
             for key in std::mem::take(versions).keys() {
                 objects.remove(key);
             }
@@ -168,7 +193,7 @@ where
                 objects.insert(key, slim);
             }
             cache.loading.retain(|watch| *watch != name);
-            true
+            changed
         })
     }
 }

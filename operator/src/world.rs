@@ -14,6 +14,8 @@ use meshpath_crds::{
     value::{self, Invalid},
 };
 
+use crate::cilium;
+
 pub const FINALIZER: &str = "meshpath.io/revert";
 
 #[derive(Debug, Default)]
@@ -29,6 +31,12 @@ pub struct World {
     pub config_maps: BTreeMap<String, ConfigMap>,
     /// The ready pods of the DNS Service, by EndpointSlice.
     pub dns_replicas: BTreeMap<String, Vec<IpAddr>>,
+    /// By ServiceCIDR.
+    pub service_cidrs: BTreeMap<String, Vec<IpNet>>,
+    /// By `namespace/name`.
+    pub cilium_pods: BTreeMap<String, cilium::Pod>,
+    /// Our CiliumNodeConfigs, by `namespace/name`.
+    pub cilium_pins: BTreeMap<String, cilium::Pin>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -107,6 +115,10 @@ impl From<DynamicObject> for MeshNode {
             status: NodeStatus::deserialize(&object.data["status"]).ok(),
         }
     }
+}
+
+pub fn service_cidrs(mut object: DynamicObject) -> Vec<IpNet> {
+    serde_json::from_value(object.data["spec"]["cidrs"].take()).unwrap_or_default()
 }
 
 pub fn is_ready(pod: core::Pod) -> bool {

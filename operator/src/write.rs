@@ -1,16 +1,17 @@
 //! Makes one planned write.
 
-use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
+use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference, Pod};
 use kube::{
     Api, Client, Resource,
-    api::{DeleteParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
 };
 use meshpath_crds::{MeshPathNode, MeshPathPolicy, NodeSpec};
 use serde_json::{Value, json};
 
 use crate::{
+    cilium,
     plan::{Keys, Write},
-    watch::{self, MESH_NODES, POLICIES, Update, untyped},
+    watch::{self, CILIUM_PINS, CILIUM_PODS, MESH_NODES, POLICIES, Update, untyped},
     world::World,
 };
 
@@ -41,6 +42,25 @@ pub async fn make(client: &Client, world: &World, write: &Write) -> kube::Result
             Some(POLICIES.put(reply))
         }
         Write::Keys { config_map, keys, over } => Some(set_keys(client, config_map, keys, over.as_deref()).await?),
+        Write::Pin { name, pin } => {
+            let (api, name) = pins(client, name);
+            let object = serde_json::from_value(pin.object(name, &world.nodes[&pin.node].uid))
+                .map_err(kube::Error::SerdeError)?;
+            Some(CILIUM_PINS.put(api.create(&creating(), &object).await?))
+        }
+        Write::RemovePin { name: key } => {
+            let (api, name) = pins(client, key);
+            api.delete(name, &DeleteParams::default()).await?;
+            Some(CILIUM_PINS.remove(key.clone()))
+        }
+        Write::RestartCilium { name: key, uid } => {
+            let (namespace, name) = key.split_once('/').unwrap_or_default();
+            let only_that_one =
+                DeleteParams::default().preconditions(Preconditions { uid: Some(uid.clone()), resource_version: None });
+            Api::<Pod>::namespaced(client.clone(), namespace).delete(name, &only_that_one).await?;
+            tracing::info!(pod = key, "restarted Cilium's agent");
+            Some(CILIUM_PODS.remove(key.clone()))
+        }
     };
     for notice in write.notices() {
         let regarding = ObjectReference {
@@ -58,6 +78,15 @@ pub async fn make(client: &Client, world: &World, write: &Write) -> kube::Result
 
 fn params() -> PatchParams {
     PatchParams::apply(MANAGER)
+}
+
+fn creating() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
+}
+
+fn pins<'a>(client: &Client, key: &'a str) -> (Api<DynamicObject>, &'a str) {
+    let (namespace, name) = key.split_once('/').unwrap_or_default();
+    (Api::namespaced_with(client.clone(), namespace, &cilium::node_configs()), name)
 }
 
 fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
@@ -79,8 +108,7 @@ async fn node_spec(client: &Client, world: &World, name: &str, spec: &NodeSpec) 
             "apiVersion": MeshPathNode::api_version(&()), "kind": MeshPathNode::kind(&()),
             "metadata": {"name": name, "ownerReferences": owners}, "spec": spec,
         });
-        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
-        api.create(&params, &serde_json::from_value(object).map_err(kube::Error::SerdeError)?).await?
+        api.create(&creating(), &serde_json::from_value(object).map_err(kube::Error::SerdeError)?).await?
     };
     Ok(MESH_NODES.put(reply))
 }

@@ -1,6 +1,6 @@
 //! `docs/reasons.md`, from the doc comments of the reason enums.
 
-use meshpath_crds::{Reason, buffers, condition, guard, paths, policy, split_horizon};
+use meshpath_crds::{Reason, buffers, condition, guard, neighbours, paths, policy, split_horizon, tunnel};
 
 const GROUPS: &[(&str, &[Reason])] = &[
     ("Policy: Ready, Reconciling and Stalled", policy::DeliveryReason::ALL),
@@ -11,6 +11,8 @@ const GROUPS: &[(&str, &[Reason])] = &[
     ("Node: PathsClean", paths::PathsReason::ALL),
     ("Node: BuffersSized", buffers::BuffersReason::ALL),
     ("Node: SplitHorizonServed", split_horizon::DnsReason::ALL),
+    ("Node: TunnelTuned", tunnel::TunnelReason::ALL),
+    ("Node: CNICompatible", neighbours::CniReason::ALL),
 ];
 
 pub fn page() -> String {

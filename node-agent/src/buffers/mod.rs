@@ -91,7 +91,7 @@ impl Enforcer for Buffers {
 
     fn revert(&mut self, host: &Host) -> Result<(), Error> {
         let nothing = Settings::default();
-        let resized = host.store.read(|state| state.has_originals(sockets::RECORD));
+        let resized = host.store.read(|state| !state.recorded(sockets::RECORD).is_empty());
         let live = if resized { host.vpn_sockets()? } else { Vec::new() };
         sockets::converge(&sockets::buffers(&live, &nothing), host)?;
         limits::converge(&nothing, Mode::Enforce, host).map(drop)

@@ -23,12 +23,15 @@ pub use self::{
 };
 use crate::{
     buffers::Buffers,
+    cilium::Cilium,
     error::{Context, Error},
     guard::Guard,
     host::Host,
+    neighbours::Neighbours,
     paths::Paths,
     split_horizon::SplitHorizon,
     state::State,
+    tunnel::Tunnel,
 };
 
 /// While something is wrong, its end should be seen soon.
@@ -37,9 +40,17 @@ const IDLE_PERIOD: Duration = Duration::from_hours(1);
 /// The kernel announces a change to nftables under the name of the thread that made it.
 const THREAD_PREFIX: &str = "meshpath-";
 
-/// Every worker, in the order of their conditions.
+/// Every worker. One that observes comes after those whose effect it sees.
 fn workers() -> Vec<Box<dyn Worker>> {
-    vec![Keeper::<Guard>::boxed(), Watch::<Paths>::boxed(), Keeper::<Buffers>::boxed(), Keeper::<SplitHorizon>::boxed()]
+    vec![
+        Keeper::<Guard>::boxed(),
+        Watch::<Paths>::boxed(),
+        Keeper::<Buffers>::boxed(),
+        Keeper::<SplitHorizon>::boxed(),
+        Keeper::<Tunnel>::boxed(),
+        Keeper::<Cilium>::boxed(),
+        Watch::<Neighbours>::boxed(),
+    ]
 }
 
 /// The owner of one condition.

@@ -1,5 +1,7 @@
 //! What workers report.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{Condition, ConditionType, Reason, Status, node::Delivery};
 use meshpath_telemetry::metrics::Sample;
@@ -17,6 +19,21 @@ pub struct Finding {
 impl Finding {
     pub fn new(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
         Self { reason: reason.into(), message: message.into(), figures: String::new(), samples: Vec::new() }
+    }
+
+    /// Several findings for one condition. The worst gives the reason, and leads the message.
+    pub fn joined(first: Self, more: impl IntoIterator<Item = Self>) -> Self {
+        more.into_iter().fold(first, |so_far, next| {
+            let (lead, rest) = if next.reason.status < so_far.reason.status { (next, so_far) } else { (so_far, next) };
+            let join = |lead: String, rest: String| format!("{lead} {rest}").trim().to_owned();
+            let samples = [lead.samples, rest.samples].concat();
+            Self {
+                reason: lead.reason,
+                message: join(lead.message, rest.message),
+                figures: join(lead.figures, rest.figures),
+                samples,
+            }
+        })
     }
 
     pub fn text(&self) -> String {
@@ -78,8 +95,13 @@ impl Reports {
 
     /// The summary `Ready`, and then each condition that applies.
     pub fn conditions(&self, now: Timestamp) -> Vec<Condition> {
-        let condition = |(kind, finding): (_, &Finding)| Condition::new(kind, finding.reason, &finding.text(), now);
-        let mut conditions: Vec<_> = self.findings().map(condition).collect();
+        let mut by_kind = BTreeMap::new();
+        for (kind, finding) in self.findings() {
+            let earlier = by_kind.remove(&kind);
+            by_kind.insert(kind, Finding::joined(finding.clone(), earlier));
+        }
+        let condition = |(kind, finding): (_, Finding)| Condition::new(kind, finding.reason, &finding.text(), now);
+        let mut conditions: Vec<_> = by_kind.into_iter().map(condition).collect();
         conditions.insert(0, Condition::summary(&conditions, now));
         conditions
     }

@@ -24,8 +24,8 @@ const NETWORK_SETTLE: Duration = Duration::from_millis(200);
 pub enum Change {
     /// A link, an address or a route.
     Network,
-    /// The guard's nftables table.
-    GuardTable,
+    /// One of our nftables tables.
+    Nftables,
 }
 
 /// One bell for each worker. Rings that come during a pass add up to one more pass.
@@ -67,16 +67,19 @@ fn listen_to_nftables(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
     forever("nft-events", move || {
         let commit = commits.wait()?;
         let Some((pid, name)) = commit.writer else {
-            bells.ring(Change::GuardTable);
+            bells.ring(Change::Nftables);
             return Ok(());
         };
-        let damages = commit.tables.iter().any(|table| table.as_bytes() == guard::TABLE.to_bytes());
-        if name.starts_with(THREAD_PREFIX) || !(damages || commit.rewrites_filter) {
-            return Ok(());
-        }
+        let foreign = !name.starts_with(THREAD_PREFIX);
+        let damages = foreign && commit.tables.iter().any(|table| table.as_bytes() == guard::TABLE.to_bytes());
         if damages {
             host.writers.lock().damaged_by(&name);
-            bells.ring(Change::GuardTable);
+        }
+        if commit.tables.iter().any(|table| table.starts_with("meshpath")) {
+            bells.ring(Change::Nftables);
+        }
+        if !(damages || commit.rewrites_filter) {
+            return Ok(());
         }
         // The repair does not wait for this look through /proc.
         let parent = process::parent_name(pid, &name);

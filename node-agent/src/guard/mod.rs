@@ -37,7 +37,7 @@ pub struct Guard {
 
 impl Enforcer for Guard {
     const SECTION: Section = Section::Guard;
-    const WAKES_ON: &'static [Change] = &[Change::GuardTable, Change::Network];
+    const WAKES_ON: &'static [Change] = &[Change::Nftables, Change::Network];
     // A socket that opens has no event.
     const PERIOD: Duration = Duration::from_secs(5);
     type Settings = Settings;
@@ -73,11 +73,15 @@ impl Enforcer for Guard {
 
     fn revert(&mut self, host: &Host) -> Result<(), Error> {
         self.in_force = None;
-        if read()?.is_some() {
+        if is_installed()? {
             nftables::delete(TABLE).to("delete table inet meshpath")?;
         }
         host.store.update(|state| state.guard = Memory::default())
     }
+}
+
+pub fn is_installed() -> Result<bool, Error> {
+    Ok(read()?.is_some())
 }
 
 /// What the guard covers on this host, or would cover.

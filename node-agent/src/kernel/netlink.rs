@@ -1,6 +1,6 @@
 //! Requests and replies, on one socket for each thread.
 
-use std::{cell::RefCell, ffi::CStr, io};
+use std::{cell::RefCell, ffi::CStr, io, net::IpAddr};
 
 use netlink_bindings::traits::{NetlinkChained, NetlinkRequest};
 use netlink_socket2::NetlinkSocket;
@@ -26,6 +26,15 @@ pub fn query<R: NetlinkRequest, T>(
         }
         Ok(items)
     })
+}
+
+/// Sends a request that changes something, and waits for its acknowledgement.
+pub fn command<R: NetlinkRequest>(request: &R) -> io::Result<()> {
+    query(request, |_| Some(())).map(drop)
+}
+
+pub fn family(address: IpAddr) -> u8 {
+    if address.is_ipv4() { AF_INET } else { AF_INET6 }
 }
 
 /// Sends a batch that `build` numbers from the given sequence number, and waits until all of it is acknowledged.

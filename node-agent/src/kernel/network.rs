@@ -29,6 +29,11 @@ pub struct Link {
     pub name: String,
     /// Such as `bridge` or `vxlan`. A physical device has none.
     pub kind: String,
+    pub mtu: u32,
+    /// The bridge or bond that it is a port of.
+    pub master: Option<u32>,
+    /// The device that a VLAN is on.
+    pub lower: Option<u32>,
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +48,7 @@ pub struct Route {
     pub to: IpNet,
     pub table: u32,
     pub link: Option<u32>,
+    pub gateway: Option<IpAddr>,
     pub protocol: u8,
     pub blackhole: bool,
 }
@@ -50,6 +56,19 @@ pub struct Route {
 impl Network {
     pub fn read() -> io::Result<Self> {
         Ok(Self { links: links()?, addresses: addresses()?, routes: [routes(AF_INET)?, routes(AF_INET6)?].concat() })
+    }
+
+    /// The link with this name, and its index.
+    pub fn link(&self, name: &str) -> Option<(u32, &Link)> {
+        self.links.iter().find(|(_, link)| link.name == name).map(|(&index, link)| (index, link))
+    }
+
+    pub fn addresses_on(&self, link: u32) -> impl Iterator<Item = IpNet> {
+        self.addresses.iter().filter(move |address| address.link == link).map(|address| address.net)
+    }
+
+    pub fn default_routes(&self) -> impl Iterator<Item = &Route> {
+        self.routes.iter().filter(|route| route.table == MAIN_TABLE && route.to.prefix_len() == 0)
     }
 
     /// A link's name, or nothing if it is gone.
@@ -63,7 +82,15 @@ fn links() -> io::Result<BTreeMap<u32, Link>> {
     request.encode().push_ext_mask(RTEXT_FILTER_SKIP_STATS);
     let links = query(&request, |(header, attrs)| {
         let kind = attrs.get_linkinfo().and_then(|info| info.get_kind()).map(text).unwrap_or_default();
-        Some((header.ifi_index.cast_unsigned(), Link { name: text(attrs.get_ifname().ok()?), kind }))
+        let lower = attrs.get_link().ok().filter(|_| kind == "vlan");
+        let link = Link {
+            name: text(attrs.get_ifname().ok()?),
+            kind,
+            mtu: attrs.get_mtu().ok()?,
+            master: attrs.get_master().ok(),
+            lower,
+        };
+        Some((header.ifi_index.cast_unsigned(), link))
     })?;
     Ok(links.into_iter().collect())
 }
@@ -90,6 +117,7 @@ fn routes(family: u8) -> io::Result<Vec<Route>> {
             to,
             table: attrs.get_table().unwrap_or(header.rtm_table.into()),
             link: attrs.get_oif().ok(),
+            gateway: attrs.get_gateway().ok(),
             protocol: header.rtm_protocol,
             blackhole: header.rtm_type == RTN_BLACKHOLE,
         })
@@ -121,7 +149,7 @@ impl Network {
                     let link = (!blackhole).then(|| network.sketch_link(link));
                     let protocol = protocol.first().map_or(3, |number| number.parse().unwrap());
                     let to = to.parse().unwrap();
-                    network.routes.push(Route { to, table: MAIN_TABLE, link, protocol, blackhole });
+                    network.routes.push(Route { to, table: MAIN_TABLE, link, gateway: None, protocol, blackhole });
                 }
                 _ => panic!("cannot sketch {line}"),
             }
@@ -130,10 +158,10 @@ impl Network {
     }
 
     fn sketch_link(&mut self, name: &str) -> u32 {
-        let known = self.links.iter().find(|(_, link)| link.name == name).map(|(&index, _)| index);
+        let known = self.link(name).map(|(index, _)| index);
         let index = known.unwrap_or(u32::try_from(self.links.len()).unwrap() + 1);
         let kind = if name.starts_with("br") || name.starts_with("cni") { "bridge" } else { "" };
-        self.links.insert(index, Link { name: name.into(), kind: kind.into() });
+        self.links.insert(index, Link { name: name.into(), kind: kind.into(), mtu: 1500, ..Link::default() });
         index
     }
 }

@@ -9,19 +9,11 @@ use meshpath_crds::{paths::PathsReason, value::few};
 use meshpath_telemetry::catalog;
 
 use super::history::{History, Trail};
-use crate::{engine::Finding, guard::Plan};
+use crate::{engine::Finding, guard::Plan, vpn::peers::Peer};
 
 const FLAPPING: usize = 6;
 /// Every search for a path passes through the relay.
 const SETTLED_ON_RELAY: Duration = Duration::from_secs(10);
-
-pub struct Peer {
-    /// What the history knows it by.
-    pub key: String,
-    pub name: String,
-    pub path: Option<SocketAddr>,
-    pub active: bool,
-}
 
 pub struct Scene<'a> {
     pub peers: &'a [Peer],
@@ -112,7 +104,7 @@ mod tests {
         history.polled(&[("k", (path, true))].into(), at(30));
         let nets = |net: &str| vec![net.parse().unwrap()];
         let plan = Plan { pods: nets("10.42.0.0/16"), own: nets("10.42.1.0/24"), ports: [1].into(), doubt: None };
-        let peers = [Peer { key: "k".into(), name: "n2".into(), path, active: true }];
+        let peers = [Peer { key: "k".into(), name: "n2".into(), path, active: true, ..Peer::default() }];
         Scene { peers: &peers, history: &history, plan: &plan, guarded_since: guarded_at.map(at), now: at(60) }
             .judge()
             .reason

@@ -1,6 +1,6 @@
 //! Finds the iptables rule that people install by hand for the same fault.
 
-use meshpath_crds::paths::PathsReason;
+use meshpath_crds::{paths::PathsReason, value::overlap};
 
 use crate::{cni, engine::Finding, guard::Plan, kernel::iptables::UdpDrop};
 
@@ -18,8 +18,7 @@ pub fn finding(rules: &[UdpDrop], plan: &Plan) -> Option<Finding> {
 
 fn is_hand_made_guard(rule: &UdpDrop, plan: &Plan) -> bool {
     let port = [rule.source_port, rule.destination_port].iter().flatten().any(|port| plan.ports.contains(port));
-    let pods =
-        [rule.source, rule.destination].iter().flatten().any(|net| plan.pods.iter().any(|p| cni::overlap(p, net)));
+    let pods = [rule.source, rule.destination].iter().flatten().any(|net| plan.pods.iter().any(|p| overlap(p, net)));
     port && (pods || rule.in_link.as_deref().is_some_and(cni::is_pod_link))
 }
 

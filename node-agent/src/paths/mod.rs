@@ -10,23 +10,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use meshpath_crds::{ConditionType, Mode, Section, Status, paths::PathsReason, value};
+use meshpath_crds::{ConditionType, Mode, Section, Status, paths::PathsReason};
 use meshpath_telemetry::catalog;
 use parking_lot::Mutex;
 
-use self::{
-    history::History,
-    judge::{Peer, Scene},
-};
+use self::{history::History, judge::Scene};
 use crate::{
-    cni,
     engine::{self, Authority, Change, Finding, Observer, Orders},
     error::{Context, Error},
     guard::{self, Plan},
     host::Host,
-    kernel::{iptables, network::Network, wireguard},
-    vpn::tailscale::{self, Tailscale},
+    kernel::{iptables, network::Network},
+    vpn::{
+        peers::{self, Peer},
+        tailscale::{self, Tailscale},
+    },
 };
 
 /// An answer that was already on its way when the guard went on can still cause a switch.
@@ -99,8 +97,7 @@ impl Paths {
 
 /// Nothing, where the guard refuses its spec and says so itself.
 fn coverage(orders: &Orders, host: &Host) -> Result<Option<Plan>, Error> {
-    let settings = orders.spec.get(Section::Guard).and_then(|given| value::decode("guard", &given.settings).ok());
-    match settings.map(|settings| guard::coverage(&settings, &orders.spec, host)) {
+    match orders.spec.settings(Section::Guard).map(|settings| guard::coverage(&settings, &orders.spec, host)) {
         Some(Err(Error::Refused(_))) => Ok(None),
         other => other.transpose(),
     }
@@ -114,15 +111,7 @@ enum Daemon {
 
 fn tailscale_peers(host: &Host) -> Result<Daemon, Error> {
     Ok(match host.tailscale.status() {
-        Ok(status) if status.backend_state == "Running" => {
-            let peer = |(key, peer): (_, &tailscale::Peer)| Peer {
-                key,
-                name: peer.host_name.clone(),
-                path: peer.path(),
-                active: peer.active,
-            };
-            Daemon::Up(status.peers().map(peer).collect())
-        }
+        Ok(status) if status.backend_state == "Running" => Daemon::Up(peers::of_tailscale(&status)),
         Ok(status) => Daemon::Down(format!("in state {}", status.backend_state)),
         Err(error) if tailscale::is_absent(&error) && host.vpn_sockets()?.is_empty() => {
             Daemon::Down("not running".into())
@@ -131,16 +120,11 @@ fn tailscale_peers(host: &Host) -> Result<Daemon, Error> {
     })
 }
 
-/// Nothing, where there is no such link. One that a CNI uses for its own overlay is not the VPN.
+/// Nothing, where there is no such link.
 fn wireguard_peers(network: &Network) -> io::Result<Option<Vec<Peer>>> {
-    let mut peers = None;
-    for (&index, link) in network.links.iter().filter(|(_, l)| l.kind == "wireguard" && !cni::is_overlay(&l.name)) {
-        peers.get_or_insert_with(Vec::new).extend(wireguard::read(index)?.peers.iter().map(|(key, peer)| {
-            let name = format!("{} peer {:.8}", link.name, BASE64_STANDARD.encode(key));
-            Peer { key: name.clone(), name, path: peer.endpoint, active: false }
-        }));
-    }
-    Ok(peers)
+    let links = peers::wireguard_links(network).map(|(index, link)| peers::of_wireguard(index, link));
+    let links = links.collect::<io::Result<Vec<_>>>()?;
+    Ok((!links.is_empty()).then(|| links.concat()))
 }
 
 /// Outlives each daemon, and ends with the history.

@@ -1,6 +1,7 @@
 //! The VPN on this host.
 
 mod local_api;
+pub mod peers;
 mod sockets;
 pub mod tailscale;
 

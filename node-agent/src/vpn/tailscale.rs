@@ -3,13 +3,14 @@
 use std::{
     collections::BTreeMap,
     io::{self, BufRead, BufReader},
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     time::Duration,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::Method;
+use ipnet::IpNet;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::local_api;
@@ -65,10 +66,13 @@ fn short_key(key: &str) -> Option<String> {
     Some(BASE64_STANDARD.encode(start.to_be_bytes())[..5].to_owned())
 }
 
+/// The range from which a tailnet gives its nodes their IPv4 addresses.
+pub const CGNAT: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(100, 64, 0, 0)), 10);
+
 /// Whether this is an address that a tailnet gives to its nodes.
 pub fn is_tailnet(address: IpAddr) -> bool {
     match address {
-        IpAddr::V4(v4) => v4.to_bits() >> 22 == 0x191,
+        IpAddr::V4(_) => CGNAT.contains(&address),
         IpAddr::V6(v6) => v6.segments().starts_with(&[0xfd7a, 0x115c, 0xa1e0]),
     }
 }

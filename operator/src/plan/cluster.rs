@@ -5,16 +5,16 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use meshpath_crds::{
     PolicySpec,
-    node::{Cluster, MAX_UNDERLAY},
+    node::{Cluster, MAX_SERVICE_CIDRS, MAX_UNDERLAY},
     split_horizon::ClusterDns,
 };
 
-use crate::world::{Node, World};
+use crate::world::{Node, Service, World};
 
 /// For each family, the smallest range that holds every Node's pod range.
 ///
 /// Unlike a list it hardly ever changes, so a node that joins does not cause a write for every other.
-pub fn pod_cidrs(world: &World) -> Vec<IpNet> {
+fn pod_cidrs(world: &World) -> Vec<IpNet> {
     let family = |ipv4: bool, surely_one_pool: u8| {
         let nets = world.nodes.values().flat_map(|node| &node.pod_cidrs).filter(|net| net.addr().is_ipv4() == ipv4);
         let nets: Vec<_> = nets.collect();
@@ -39,13 +39,25 @@ pub fn covered_addresses(world: &World, spec: &PolicySpec) -> Vec<IpAddr> {
     addresses.filter(|address| ranges.iter().any(|range| range.net().contains(*address))).take(2).copied().collect()
 }
 
-pub fn facts(node: &Node, pod_cidrs: &[IpNet], covered: &[IpAddr], dns: Option<&ClusterDns>) -> Cluster {
+/// The facts that are the same for every node.
+pub fn shared(world: &World) -> Cluster {
+    let mut service_cidrs: Vec<_> = world.service_cidrs.values().flatten().take(MAX_SERVICE_CIDRS).copied().collect();
+    // Before Kubernetes 1.33 the range cannot be read, but it starts with the API server's own address.
+    if let (true, Some(Service::ClusterIps(first))) =
+        (service_cidrs.is_empty(), world.services.get("default/kubernetes"))
+    {
+        service_cidrs.extend(first.iter().map(|&address| IpNet::from(address)));
+    }
+    Cluster { pod_cidrs: pod_cidrs(world), service_cidrs, ..Cluster::default() }
+}
+
+pub fn facts(shared: &Cluster, node: &Node, covered: &[IpAddr], dns: Option<&ClusterDns>) -> Cluster {
     let others = covered.iter().filter(|address| !node.addresses.contains(address));
     Cluster {
         node_pod_cidrs: node.pod_cidrs.clone(),
-        pod_cidrs: pod_cidrs.to_vec(),
         underlay: others.chain(&node.addresses).take(MAX_UNDERLAY).copied().collect(),
         dns: dns.cloned(),
+        ..shared.clone()
     }
 }
 

@@ -11,8 +11,9 @@ use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{NodeSpec, PolicyStatus, resolve};
 use meshpath_telemetry::events::Notice;
 
+pub use self::nodes::View;
 use crate::{
-    Config, split_horizon,
+    Config, cilium, split_horizon,
     world::{FINALIZER, World},
 };
 
@@ -56,6 +57,18 @@ pub enum Write {
         keys: Keys,
         over: Option<String>,
     },
+    /// Each of these three is named `namespace/name`.
+    Pin {
+        name: String,
+        pin: cilium::Pin,
+    },
+    RemovePin {
+        name: String,
+    },
+    RestartCilium {
+        name: String,
+        uid: String,
+    },
 }
 
 /// The keys to set, and those to remove.
@@ -68,6 +81,9 @@ impl Write {
             | Self::RemoveNode { name }
             | Self::PolicyStatus { name, .. }
             | Self::Finalizers { name, .. }
+            | Self::Pin { name, .. }
+            | Self::RemovePin { name }
+            | Self::RestartCilium { name, .. }
             | Self::Keys { config_map: name, .. } => name,
         }
     }
@@ -79,6 +95,8 @@ impl Write {
             Self::PolicyStatus { .. } => "the status of",
             Self::Finalizers { .. } => "the finalizer of",
             Self::Keys { .. } => "ConfigMap",
+            Self::Pin { .. } | Self::RemovePin { .. } => "CiliumNodeConfig",
+            Self::RestartCilium { .. } => "Pod",
         };
         format!("{kind} {}", self.name())
     }
@@ -97,13 +115,16 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
     let live = world.policies.iter().filter(|(_, policy)| policy.deleted_at.is_none());
     let ranked = resolve::rank(live.filter_map(|(name, policy)| Some((name.as_str(), policy.spec.as_ref().ok()?))));
     let dns = split_horizon::plan(world, config, &ranked, now);
-    let views = nodes::views(world, config, &ranked, &dns, now);
-    let unwritten = dns.writes.first().map(|write| (write.target(), errors.get(&write.target())));
+    let mut views = nodes::views(world, config, &ranked, &dns, now);
+    let pins = cilium::plan(world, config, &mut views);
 
     let mut plan = Plan { again_at: dns.again_at, ..Plan::default() };
     for (name, policy) in &world.policies {
         let held = policy.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
-        let unwritten = unwritten.as_ref().filter(|_| policy.has_split_horizon);
+        let pin = pins.iter().find(|(owner, _)| owner.as_ref() == Some(name)).map(|(_, write)| write);
+        let unwritten = dns.writes.first().filter(|_| policy.has_split_horizon).or(pin);
+        let unwritten = unwritten.map(|write| (write.target(), errors.get(&write.target())));
+        let unwritten = unwritten.as_ref();
         match (policy.deleted_at, held) {
             (None, false) => {
                 let finalizers = [policy.finalizers.clone(), vec![FINALIZER.to_owned()]].concat();
@@ -126,7 +147,7 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
             (Some(_), false) => {}
         }
     }
-    plan.writes.extend(dns.writes);
+    plan.writes.extend(dns.writes.into_iter().chain(pins.into_iter().map(|(_, write)| write)));
     plan.writes.extend(views.into_iter().filter_map(nodes::View::into_write));
     let orphans = world.mesh_nodes.keys().filter(|name| !world.nodes.contains_key(*name));
     plan.writes.extend(orphans.map(|name| Write::RemoveNode { name: name.clone() }));

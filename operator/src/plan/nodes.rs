@@ -34,7 +34,7 @@ pub fn views<'a>(
     dns: &DnsPlan,
     now: Timestamp,
 ) -> Vec<View<'a>> {
-    let pod_cidrs = cluster::pod_cidrs(world);
+    let shared = cluster::shared(world);
     let covered: BTreeMap<_, _> = ranked.iter().map(|c| (c.name, cluster::covered_addresses(world, c.spec))).collect();
     let unreadable = |assignment: &&Assignment| {
         world.policies.get(&assignment.policy).is_some_and(|policy| policy.spec.is_err() && policy.deleted_at.is_none())
@@ -55,7 +55,7 @@ pub fn views<'a>(
         }
         let covered = wanted.get(Section::Guard).and_then(|guard| covered.get(guard.policy.as_str()));
         let servers = wanted.get(Section::SplitHorizon).map(|_| &dns.servers);
-        wanted.cluster = cluster::facts(node, &pod_cidrs, covered.map_or(&[], Vec::as_slice), servers);
+        wanted.cluster = cluster::facts(&shared, node, covered.map_or(&[], Vec::as_slice), servers);
 
         // An agent outside a pod gives no sign of life but its status, so it is taken at its word.
         let running = |pod: &String| world.agents.get(&format!("{}/{pod}", config.namespace)) == Some(&true);

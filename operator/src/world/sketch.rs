@@ -63,6 +63,9 @@ impl World {
             Write::RemoveNode { name } => drop(self.mesh_nodes.remove(&name)),
             Write::PolicyStatus { name, status, .. } => self.policies.get_mut(&name).unwrap().status = status,
             Write::Finalizers { name, .. } => drop(self.policies.remove(&name)),
+            Write::Pin { name, pin } => drop(self.cilium_pins.insert(name, pin)),
+            Write::RemovePin { name } => drop(self.cilium_pins.remove(&name)),
+            Write::RestartCilium { name, .. } => drop(self.cilium_pods.remove(&name)),
             Write::Keys { config_map, keys, .. } => {
                 let data = &mut self.config_maps.entry(config_map).or_default().data;
                 data.retain(|key, _| !keys.contains_key(key.as_str()));

@@ -1,0 +1,146 @@
+//! `tunnel`: the MTU of the VPN's interface, and the offloads of those that carry it.
+
+mod mtu;
+mod offloads;
+mod underlay;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
+
+use meshpath_crds::{
+    Mode, NodeSpec, Section,
+    tunnel::{Mtu, Tunnel as Settings, TunnelReason},
+    value::few,
+};
+
+use self::underlay::Underlay;
+use crate::{
+    engine::{Change, Enforcer, Finding},
+    error::{Context, Error},
+    host::Host,
+    kernel::{network::Link, routes},
+    vpn::peers::{self, Peer},
+};
+
+#[derive(Default)]
+pub struct Tunnel {
+    /// Each peer's last direct path and its mark, so that the MTU does not rise whenever a peer goes idle.
+    endpoints: BTreeMap<String, (IpAddr, u32)>,
+    trial: mtu::Trial,
+}
+
+impl Enforcer for Tunnel {
+    const SECTION: Section = Section::Tunnel;
+    // A change of features is announced as a change of the link.
+    const WAKES_ON: &'static [Change] = &[Change::Network];
+    const PERIOD: Duration = Duration::from_secs(20);
+    type Settings = Settings;
+
+    fn pass(&mut self, settings: &Settings, mode: Mode, _: &NodeSpec, host: &Host) -> Result<Finding, Error> {
+        let (network, name) = (host.network()?, &settings.interface);
+        let Some((index, link)) = network.link(name) else {
+            return Ok(Finding::new(TunnelReason::NoInterface, format!("There is no {name}. Start the VPN.")));
+        };
+        let peers = match link.kind.as_str() {
+            "wireguard" => peers::of_wireguard(index, link).to(format!("read the peers of {name}"))?,
+            // A daemon that has only just made its interface may not answer yet.
+            "tun" => peers::of_tailscale(&host.tailscale.status().unwrap_or_default()),
+            _ => {
+                return Err(Error::refused(
+                    TunnelReason::NotATunnel,
+                    format!("tunnel.interface was refused: {name} is no VPN's interface."),
+                ));
+            }
+        };
+        let Some(underlay) = Underlay::new(&network, index, &self.hops(&peers)) else {
+            return Ok(Finding::new(TunnelReason::NoUnderlay, "There is no route to a peer, and no default route."));
+        };
+
+        let size = self.size(settings.mtu, (index, link), &underlay, &peers, mode, host)?;
+        let carriers = if settings.udp_gro_forwarding { underlay.links } else { BTreeSet::new() };
+        if mode == Mode::Enforce {
+            offloads::restore_all_but(&carriers, host)?;
+        }
+        let mut offloads = Vec::new();
+        for &carrier in &carriers {
+            let name = network.name(carrier);
+            let well = Finding::new(TunnelReason::Tuned, format!("UDP GRO forwarding is on for {name}."));
+            offloads.push(offloads::converge(carrier, name, mode, host)?.unwrap_or(well));
+        }
+        Ok(Finding::joined(size, offloads))
+    }
+
+    fn revert(&mut self, host: &Host) -> Result<(), Error> {
+        mtu::restore_all_but(None, host).and(offloads::restore_all_but(&BTreeSet::new(), host))
+    }
+}
+
+impl Tunnel {
+    fn hops(&mut self, peers: &[Peer]) -> Vec<routes::Hop> {
+        if !peers.is_empty() {
+            let known =
+                |peer: &Peer| peer.path.map(|path| (path.ip(), peer.mark)).or(self.endpoints.get(&peer.key).copied());
+            self.endpoints = peers.iter().filter_map(|peer| Some((peer.key.clone(), known(peer)?))).collect();
+        }
+        self.endpoints.values().filter_map(|&(address, mark)| routes::lookup(address, mark)).collect()
+    }
+
+    fn size(
+        &mut self,
+        wanted: Option<Mtu>,
+        (index, link): (u32, &Link),
+        Underlay { narrowest, limit, auto, .. }: &Underlay,
+        peers: &[Peer],
+        mode: Mode,
+        host: &Host,
+    ) -> Result<Finding, Error> {
+        let harm = format!(
+            "{narrowest}, so it fragments, and bulk TCP stops while pings pass. The largest safe value is {limit}."
+        );
+        let wanted = wanted.map(|mtu| if let Mtu::Fixed(mtu) = mtu { mtu } else { *auto });
+        if let Some(mtu) = wanted.filter(|mtu| mtu > limit) {
+            // The underlay can shrink below a value that was safe when we set it.
+            if mode == Mode::Enforce && link.mtu > *limit {
+                mtu::restore_all_but(None, host)?;
+            }
+            return Err(Error::refused(TunnelReason::WouldFragment, format!("tunnel.mtu {mtu} was refused: {harm}")));
+        }
+        if mode == Mode::Enforce {
+            mtu::restore_all_but(wanted.and(Some(index)), host)?;
+        }
+        if let (Some(mtu), Mode::Enforce) = (wanted, mode) {
+            if self.trial.objectors(mtu).is_none() {
+                if link.mtu != mtu {
+                    mtu::set(index, link.mtu, mtu, host)?;
+                }
+                self.trial.run(peers)?;
+            }
+            if let Some(objectors) = self.trial.objectors(mtu) {
+                mtu::restore_all_but(None, host)?;
+                let evidence = format!("{objectors} answered small packets and not those of {mtu} bytes");
+                let message = format!("{evidence}, so {} keeps its own MTU. Set a lower tunnel.mtu.", link.name);
+                return Ok(Finding::new(TunnelReason::PeerCannotTakeMTU, message));
+            }
+        }
+
+        let now = host.network()?.links.get(&index).map_or(0, |link| link.mtu);
+        let has = format!("{} has MTU {now}", link.name);
+        Ok(match wanted {
+            _ if now > *limit => {
+                Finding::new(TunnelReason::UnsafeMTU, format!("{has}, but {harm} Enforce tunnel.mtu: Auto."))
+            }
+            Some(mtu) if mtu != now => Finding::new(TunnelReason::NotTuned, format!("{has}. Enforce mode sets {mtu}.")),
+            _ => {
+                let passed = (!self.trial.passed.is_empty())
+                    .then(|| format!("Full-size packets reached {}.", few(&self.trial.passed)));
+                Finding {
+                    figures: passed.unwrap_or_default(),
+                    ..Finding::new(TunnelReason::Tuned, format!("{has}, and {narrowest}."))
+                }
+            }
+        })
+    }
+}
