@@ -16,7 +16,7 @@ folder() {
 KUBERNETES_TOOLS=$(folder kubernetes "${CONDA_PACKAGES[*]}")
 TAILNET_TOOLS=$(folder tailnet "" tailnet)
 COREDNS_TOOLS=$(folder coredns "" coredns)
-CLIENT_TOOLS=$(folder clients "" probe resolvers)
+CLIENT_TOOLS=$(folder clients "" bpf probe resolvers)
 PROMTOOL=$(folder promtool "")
 IMAGES=$(folder images "${KUBERNETES_TOOLS##*/} ${COREDNS_TOOLS##*/}" images.sh)
 GUEST=$(folder guest "$GUEST_KERNEL ${GUEST_MODULES[*]}" guest-init.sh)

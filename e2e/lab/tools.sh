@@ -64,6 +64,7 @@ build_coredns() { go_build coredns "$1/coredns" .; }
 build_clients() {
   go_build probe "$1/probe" .
   gcc -Wall -Wno-deprecated-declarations -o "$1/resolve-cares" "$LAB/resolvers/cares.c" -lcares
+  gcc -Wall -o "$1/bpf-attach" "$LAB/bpf/attach.c"
   musl-gcc -Wall -static -o "$1/resolve-musl" "$LAB/resolvers/musl.c"
 }
 
@@ -111,7 +112,7 @@ install_packages
 provide "$KUBERNETES_TOOLS" "fetching Kubernetes, etcd and CoreDNS 1.8" fetch_kubernetes
 provide "$TAILNET_TOOLS" "building tailscaled and its control server (a few minutes, once)" build_tailnet
 provide "$COREDNS_TOOLS" "building CoreDNS 1.14 (a few minutes, once)" build_coredns
-provide "$CLIENT_TOOLS" "building the UDP probe and the DNS clients" build_clients
+provide "$CLIENT_TOOLS" "building the UDP probe, the DNS clients and the BPF loader" build_clients
 provide "$PROMTOOL" "fetching promtool" fetch_promtool
 provide "$IMAGES" "packing the lab's container images" build_images
 provide "$GUEST" "fetching the guest's kernel" build_guest

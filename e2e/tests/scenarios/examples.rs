@@ -4,6 +4,8 @@ use std::fs;
 
 use meshpath_e2e::{Lab, checkout};
 
+const LABELS: &str = "--node-label example.com/subnet-router=true";
+
 #[test]
 fn every_example_is_accepted_by_the_api_server_and_the_file_reader() {
     let lab = Lab::api_server().start();
@@ -16,7 +18,8 @@ fn every_example_is_accepted_by_the_api_server_and_the_file_reader() {
         let example = example.display();
         lab.kubectl(&format!("apply --server-side --dry-run=server -f '{example}'"));
         // 1 is a finding, as it should be on a host where nothing was applied.
-        let read = lab.lan().try_sh(&format!("meshpath-agent check --state-dir /run/state --policy '{example}'"));
+        let read =
+            lab.lan().try_sh(&format!("meshpath-agent check --state-dir /run/state {LABELS} --policy '{example}'"));
         assert!(matches!(read.status, Some(0 | 1)) && !read.stdout.is_empty(), "{read:#?}");
     }
 }

@@ -8,6 +8,7 @@
 
 mod buffers;
 mod check;
+mod cilium;
 mod coredns_key;
 mod discovery;
 mod dns_causes;
@@ -17,7 +18,9 @@ mod install;
 mod lab;
 mod lifecycle;
 mod monitoring;
+mod neighbours;
 mod paths;
 mod split_horizon;
 mod standalone;
+mod tunnel;
 mod validation;

@@ -35,6 +35,10 @@ fn bad_specs() -> Vec<(String, &'static str)> {
         host("a.*.example.com"),
         (format!("{{{}}}", dns("hosts: [a.b], except: ['c.d # e']".into())), "spec.splitHorizon.rules[0].except[0]"),
         (format!("{{nodeSelector: {{matchLabels: {{a: b}}}}, {}}}", dns("hosts: [a.b]".into())), "spec.nodeSelector"),
+        ("{tunnel: {mtu: 1279}}".into(), "spec.tunnel.mtu"),
+        ("{tunnel: {mtu: auto}}".into(), "spec.tunnel.mtu"),
+        ("{tunnel: {interface: '../eth0'}}".into(), "spec.tunnel.interface"),
+        ("{cilium: {devices: ['eth0 tailscale0']}}".into(), "spec.cilium.devices[0]"),
         ("{mode: Dry}".into(), "spec.mode"),
         ("{guard: {podCidrs: [10.42.0.0/16]}}".into(), "spec.guard.podCidrs"),
         ("{gaurd: {}}".into(), "spec.gaurd"),
@@ -43,6 +47,7 @@ fn bad_specs() -> Vec<(String, &'static str)> {
 
 /// The edges of what is allowed, so that refusing everything cannot pass.
 const GOOD_SPEC: &str = "{mode: Audit, guard: {podCIDRs: [172.16.0.0/12, '2001:db8:42::/56'], excludedPorts: [1, 65535]}, \
+    tunnel: {mtu: Auto}, cilium: {mtu: 1280, devices: [ens+]}, \
     buffers: {rmemMax: 4096, wmemMax: 1Gi}, nodeSelector: {matchExpressions: [{key: a.b/c, operator: DoesNotExist}]}}";
 
 #[test]
