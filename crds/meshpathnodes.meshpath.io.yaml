@@ -37,6 +37,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="CNICompatible")].reason
       name: CNI
       type: string
+    - jsonPath: .status.conditions[?(@.type=="WireGuardConnected")].reason
+      name: WireGuard
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -51,6 +55,14 @@ spec:
               buffers:
                 description: The buffers section, and the policy that it came from.
                 properties:
+                  also:
+                    description: The other policies that have a part in it, where a section is merged.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
                   hash:
                     description: The hash of the mode and the settings, which the agent reports back.
                     maxLength: 16
@@ -99,6 +111,14 @@ spec:
               cilium:
                 description: The cilium section, and the policy that it came from.
                 properties:
+                  also:
+                    description: The other policies that have a part in it, where a section is merged.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
                   hash:
                     description: The hash of the mode and the settings, which the agent reports back.
                     maxLength: 16
@@ -150,6 +170,14 @@ spec:
                 default: {}
                 description: What the operator knows about the cluster. It changes without a policy changing.
                 properties:
+                  apiServers:
+                    description: The API server's addresses, which no WireGuard route may capture.
+                    items:
+                      maxLength: 49
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
                   cilium:
                     description: Whether Cilium runs here with the values of the cilium section.
                     enum:
@@ -219,6 +247,26 @@ spec:
                     maxItems: 2
                     type: array
                     x-kubernetes-list-type: atomic
+                  peerKeys:
+                    description: The public keys of the nodes that share a WireGuard link with this one.
+                    items:
+                      properties:
+                        node:
+                          description: A node that shares a link with this one.
+                          maxLength: 253
+                          type: string
+                        publicKey:
+                          description: The key in its status.
+                          maxLength: 44
+                          pattern: ^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$
+                          type: string
+                      required:
+                      - node
+                      - publicKey
+                      type: object
+                    maxItems: 512
+                    type: array
+                    x-kubernetes-list-type: atomic
                   podCIDRs:
                     description: For each address family, the smallest range that holds the pod ranges of all Node objects.
                     items:
@@ -247,6 +295,14 @@ spec:
               guard:
                 description: The guard section, and the policy that it came from.
                 properties:
+                  also:
+                    description: The other policies that have a part in it, where a section is merged.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
                   hash:
                     description: The hash of the mode and the settings, which the agent reports back.
                     maxLength: 16
@@ -305,6 +361,14 @@ spec:
               splitHorizon:
                 description: The splitHorizon section, and the policy that it came from.
                 properties:
+                  also:
+                    description: The other policies that have a part in it, where a section is merged.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
                   hash:
                     description: The hash of the mode and the settings, which the agent reports back.
                     maxLength: 16
@@ -373,6 +437,14 @@ spec:
               tunnel:
                 description: The tunnel section, and the policy that it came from.
                 properties:
+                  also:
+                    description: The other policies that have a part in it, where a section is merged.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
                   hash:
                     description: The hash of the mode and the settings, which the agent reports back.
                     maxLength: 16
@@ -406,6 +478,163 @@ spec:
                       udpGROForwarding:
                         description: Turns rx-udp-gro-forwarding on and rx-gro-list off, on the interfaces that carry the tunnel. It helps subnet routers and exit nodes.
                         type: boolean
+                    type: object
+                  since:
+                    description: When the node was given this hash. A node that went down later may have gone down because of it.
+                    format: date-time
+                    maxLength: 35
+                    type: string
+                required:
+                - hash
+                - mode
+                - policy
+                - settings
+                type: object
+              wireguard:
+                description: The wireguard section, and the policy that it came from.
+                properties:
+                  also:
+                    description: The other policies that have a part in it, where a section is merged.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  hash:
+                    description: The hash of the mode and the settings, which the agent reports back.
+                    maxLength: 16
+                    type: string
+                  mode:
+                    description: That policy's mode.
+                    enum:
+                    - Enforce
+                    - Audit
+                    type: string
+                  policy:
+                    description: The policy that won the section.
+                    maxLength: 253
+                    type: string
+                  settings:
+                    description: The links that one node is on.
+                    properties:
+                      links:
+                        description: They may come from several policies.
+                        items:
+                          properties:
+                            link:
+                              description: One kernel WireGuard network, described once for every end. Only its members' addresses and routes enter it.
+                              properties:
+                                interface:
+                                  description: The interface to create on each member node.
+                                  maxLength: 15
+                                  pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                                  type: string
+                                listenPort:
+                                  description: The UDP port on each member node; 51820 if left out.
+                                  maximum: 65535
+                                  minimum: 1
+                                  type: integer
+                                members:
+                                  description: Every end of the link.
+                                  items:
+                                    properties:
+                                      address:
+                                        description: Its address inside the tunnel, such as 10.100.0.1/24.
+                                        maxLength: 43
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: must be an address with its prefix, such as 10.100.0.1/24
+                                          rule: isCIDR(self)
+                                      endpoint:
+                                        description: The IP address at which the others reach it, with a port if that is not listenPort.
+                                        maxLength: 53
+                                        pattern: ^([0-9]{1,3}(\.[0-9]{1,3}){3}(:[1-9][0-9]{0,4})?|[0-9A-Fa-f]*:[0-9A-Fa-f:]+|\[[0-9A-Fa-f:]+\]:[1-9][0-9]{0,4})$
+                                        type: string
+                                      name:
+                                        description: A name for a peer outside the cluster.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                      node:
+                                        description: A node, which the policy must select. It makes its own key.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                      persistentKeepalive:
+                                        description: The seconds between the keepalives that it sends, if it is behind NAT.
+                                        maximum: 65535
+                                        minimum: 1
+                                        type: integer
+                                      publicKey:
+                                        description: That peer's public key.
+                                        maxLength: 44
+                                        pattern: ^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$
+                                        type: string
+                                      routes:
+                                        description: The ranges behind it. A node forwards and masquerades for these alone.
+                                        items:
+                                          maxLength: 43
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: must be a CIDR such as 10.42.0.0/16
+                                            rule: isCIDR(self)
+                                          - message: the prefix must be /8 or longer
+                                            rule: '!isCIDR(self) || cidr(self).prefixLength() >= 8'
+                                          - message: must have no host bits set
+                                            rule: '!isCIDR(self) || cidr(self) == cidr(self).masked()'
+                                        maxItems: 16
+                                        minItems: 1
+                                        type: array
+                                        x-kubernetes-list-type: set
+                                    required:
+                                    - address
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give either node, or name and publicKey
+                                      rule: has(self.node) != has(self.name) && has(self.name) == has(self.publicKey)
+                                  maxItems: 64
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                presharedKey:
+                                  description: The entry of the Secret meshpath-wireguard that holds a preshared key for every pair.
+                                  maxLength: 63
+                                  pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                                  type: string
+                                restrictPort:
+                                  description: Drops packets to that port unless they come from a member's endpoint.
+                                  type: boolean
+                              required:
+                              - interface
+                              - members
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .restrictPort
+                                message: needs an endpoint on every member
+                                rule: '!has(self.restrictPort) || !self.restrictPort || self.members.all(m, has(m.endpoint))'
+                            mode:
+                              description: The mode of the policy that it came from.
+                              enum:
+                              - Enforce
+                              - Audit
+                              type: string
+                          required:
+                          - link
+                          - mode
+                          type: object
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      node:
+                        description: Which member this node is.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - links
+                    - node
                     type: object
                   since:
                     description: When the node was given this hash. A node that went down later may have gone down because of it.
@@ -472,6 +701,11 @@ spec:
                 description: The generation of the spec that the agent last acted on.
                 format: int64
                 type: integer
+              publicKey:
+                description: This node's WireGuard public key. The private one never leaves the node.
+                maxLength: 44
+                pattern: ^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$
+                type: string
               sections:
                 description: 'Delivery: each section that the agent holds. A section leaves the list once it is reverted.'
                 items:

@@ -270,6 +270,105 @@ spec:
                     description: Turns rx-udp-gro-forwarding on and rx-gro-list off, on the interfaces that carry the tunnel. It helps subnet routers and exit nodes.
                     type: boolean
                 type: object
+              wireguard:
+                description: Split-tunnel kernel WireGuard links. Where two policies give a node the same interface, one link is lost whole.
+                items:
+                  description: One kernel WireGuard network, described once for every end. Only its members' addresses and routes enter it.
+                  properties:
+                    interface:
+                      description: The interface to create on each member node.
+                      maxLength: 15
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    listenPort:
+                      description: The UDP port on each member node; 51820 if left out.
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
+                    members:
+                      description: Every end of the link.
+                      items:
+                        properties:
+                          address:
+                            description: Its address inside the tunnel, such as 10.100.0.1/24.
+                            maxLength: 43
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an address with its prefix, such as 10.100.0.1/24
+                              rule: isCIDR(self)
+                          endpoint:
+                            description: The IP address at which the others reach it, with a port if that is not listenPort.
+                            maxLength: 53
+                            pattern: ^([0-9]{1,3}(\.[0-9]{1,3}){3}(:[1-9][0-9]{0,4})?|[0-9A-Fa-f]*:[0-9A-Fa-f:]+|\[[0-9A-Fa-f:]+\]:[1-9][0-9]{0,4})$
+                            type: string
+                          name:
+                            description: A name for a peer outside the cluster.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          node:
+                            description: A node, which the policy must select. It makes its own key.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          persistentKeepalive:
+                            description: The seconds between the keepalives that it sends, if it is behind NAT.
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          publicKey:
+                            description: That peer's public key.
+                            maxLength: 44
+                            pattern: ^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$
+                            type: string
+                          routes:
+                            description: The ranges behind it. A node forwards and masquerades for these alone.
+                            items:
+                              maxLength: 43
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a CIDR such as 10.42.0.0/16
+                                rule: isCIDR(self)
+                              - message: the prefix must be /8 or longer
+                                rule: '!isCIDR(self) || cidr(self).prefixLength() >= 8'
+                              - message: must have no host bits set
+                                rule: '!isCIDR(self) || cidr(self) == cidr(self).masked()'
+                            maxItems: 16
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: set
+                        required:
+                        - address
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give either node, or name and publicKey
+                          rule: has(self.node) != has(self.name) && has(self.name) == has(self.publicKey)
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    presharedKey:
+                      description: The entry of the Secret meshpath-wireguard that holds a preshared key for every pair.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    restrictPort:
+                      description: Drops packets to that port unless they come from a member's endpoint.
+                      type: boolean
+                  required:
+                  - interface
+                  - members
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .restrictPort
+                    message: needs an endpoint on every member
+                    rule: '!has(self.restrictPort) || !self.restrictPort || self.members.all(m, has(m.endpoint))'
+                maxItems: 8
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - interface
+                x-kubernetes-list-type: map
             type: object
             x-kubernetes-validations:
             - fieldPath: .nodeSelector
@@ -412,6 +511,7 @@ spec:
                       - splitHorizon
                       - tunnel
                       - cilium
+                      - wireguard
                       type: string
                   required:
                   - by

@@ -116,10 +116,12 @@ spec:
             seLinuxOptions: {type: spc_t}
           volumeMounts:
             - {name: state, mountPath: /var/lib/meshpath}
-            - {name: sysctls, mountPath: /host/sys/net/core}
+            - {name: sysctls, mountPath: /host/sys/net}
+            - {name: preshared-keys, mountPath: /etc/meshpath/preshared-keys, readOnly: true}
             - {name: run, mountPath: /host/run, readOnly: true}
       volumes:
         # Not just the socket's folder, which systemd makes anew whenever tailscaled restarts.
         - {name: run, hostPath: {path: /run, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/meshpath, type: DirectoryOrCreate}}
-        - {name: sysctls, hostPath: {path: /proc/sys/net/core, type: Directory}}
+        - {name: sysctls, hostPath: {path: /proc/sys/net, type: Directory}}
+        - {name: preshared-keys, secret: {secretName: meshpath-wireguard, optional: true, defaultMode: 256}}

@@ -95,6 +95,7 @@ metadata:
     app.kubernetes.io/name: meshpath
     app.kubernetes.io/component: operator
 rules:
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [list, watch]}
   # Events about cluster-scoped objects live in this namespace.
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---

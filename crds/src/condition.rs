@@ -26,6 +26,7 @@ pub enum ConditionType {
     SplitHorizonServed,
     TunnelTuned,
     CNICompatible,
+    WireGuardConnected,
 }
 
 /// One cause of a condition's status. A reason always gives the same status.

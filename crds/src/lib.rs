@@ -25,6 +25,7 @@ pub mod selector;
 pub mod split_horizon;
 pub mod tunnel;
 pub mod value;
+pub mod wireguard;
 
 pub use condition::{Condition, ConditionType, Reason, Status};
 pub use node::{Assignment, MeshPathNode, NodeSpec, NodeStatus};

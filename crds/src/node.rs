@@ -13,8 +13,9 @@ use strum::IntoEnumIterator;
 use crate::{
     Condition, Mode, Section,
     cilium::CiliumState,
-    split_horizon::ClusterDns,
+    split_horizon::{ClusterDns, MAX_HOSTS},
     value::{self, addresses},
+    wireguard::{MAX_LINKS, MAX_MEMBERS, NodeKey, PublicKey},
 };
 
 /// The most entries in [`Cluster::underlay`].
@@ -57,6 +58,12 @@ pub const MAX_SERVICE_CIDRS: usize = 16;
         name = "CNI",
         type_ = "string",
         json_path = r#".status.conditions[?(@.type=="CNICompatible")].reason"#
+    ),
+    printcolumn(
+        name = "WireGuard",
+        type_ = "string",
+        priority = 1,
+        json_path = r#".status.conditions[?(@.type=="WireGuardConnected")].reason"#
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -107,6 +114,10 @@ pub struct Assignment {
     pub policy: String,
     /// That policy's mode.
     pub mode: Mode,
+    /// The other policies that have a part in it, where a section is merged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_HOSTS), inner(length(max = 253)), extend("x-kubernetes-list-type" = "atomic"))]
+    pub also: Vec<String>,
     /// The hash of the mode and the settings, which the agent reports back.
     #[schemars(length(max = 16))]
     pub hash: String,
@@ -120,7 +131,24 @@ pub struct Assignment {
 impl Assignment {
     pub fn new(policy: &str, mode: Mode, settings: Value) -> Self {
         let hash = value::hash(&json!([mode, settings]));
-        Self { policy: policy.to_owned(), mode, hash, since: None, settings: Arc::new(settings) }
+        Self { policy: policy.to_owned(), also: Vec::new(), mode, hash, since: None, settings: Arc::new(settings) }
+    }
+
+    /// One section made of parts from these policies, which come in order of precedence.
+    pub fn merged<'a>(policies: impl IntoIterator<Item = (&'a str, Mode)>, settings: Value) -> Option<Self> {
+        let mut policies = policies.into_iter();
+        let (first, mode) = policies.next()?;
+        let mut also: Vec<_> = policies.filter(|(name, _)| *name != first).map(|(name, _)| name.to_owned()).collect();
+        also.dedup();
+        Some(Self { also, ..Self::new(first, mode, settings) })
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.policy).chain(&self.also)
+    }
+
+    pub fn is_from(&self, policy: &str) -> bool {
+        self.policies().any(|source| source == policy)
     }
 }
 
@@ -148,6 +176,14 @@ pub struct Cluster {
     /// Whether Cilium runs here with the values of the cilium section.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cilium: Option<CiliumState>,
+    /// The API server's addresses, which no WireGuard route may capture.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "addresses::<MAX_UNDERLAY>")]
+    pub api_servers: Vec<IpAddr>,
+    /// The public keys of the nodes that share a WireGuard link with this one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_LINKS * MAX_MEMBERS), extend("x-kubernetes-list-type" = "atomic"))]
+    pub peer_keys: Vec<NodeKey>,
 }
 
 /// What the node's agent did with the spec, and what it observes.
@@ -160,6 +196,9 @@ pub struct NodeStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub agent_pod: Option<String>,
+    /// This node's WireGuard public key. The private one never leaves the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<PublicKey>,
     /// Delivery: each section that the agent holds. A section leaves the list once it is reverted.
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub sections: Vec<Delivery>,

@@ -13,7 +13,8 @@ use crate::{
     selector::Selector,
     split_horizon::SplitHorizon,
     tunnel::Tunnel,
-    value::{self, Invalid},
+    value::{self, Invalid, List},
+    wireguard::{self, Link, MAX_LINKS},
 };
 
 /// The most nodes that a policy's status lists.
@@ -76,6 +77,10 @@ pub struct PolicySpec {
     pub tunnel: Option<Tunnel>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cilium: Option<Cilium>,
+    /// Split-tunnel kernel WireGuard links. Where two policies give a node the same interface, one link is lost whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["interface"]))]
+    pub wireguard: Option<List<Link, MAX_LINKS>>,
 }
 
 impl PolicySpec {
@@ -83,6 +88,7 @@ impl PolicySpec {
     pub fn parse(json: &serde_json::Value) -> Result<Self, Invalid> {
         let spec: Self = value::decode("spec", json)?;
         spec.node_selector.validate()?;
+        wireguard::validate(spec.wireguard.as_deref().unwrap_or_default())?;
         if spec.split_horizon.is_some() && !spec.node_selector.is_empty() {
             return Err(Invalid(format!("spec.nodeSelector: {CLUSTER_WIDE}")));
         }
@@ -158,6 +164,8 @@ reasons! {
         Reverting => False,
         /// Stalled: a node refused a section, and keeps its last good one. The message says why; correct the policy.
         Refused => False,
+        /// Stalled: a WireGuard link names a node that the policy does not select. Widen `nodeSelector`.
+        MemberNotSelected => False,
         /// Stalled: the operator cannot read the policy, and nodes keep what they had. Correct the named field, or
         /// upgrade the operator.
         InvalidPolicy => False,

@@ -7,6 +7,7 @@ use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 use crate::{
     ConditionType, PolicySpec, buffers::Buffers, cilium::Cilium, guard::Guard, split_horizon::Proof, tunnel::Tunnel,
+    wireguard::NodeLinks,
 };
 
 /// A part of a policy that is won, delivered and reverted as a whole.
@@ -35,6 +36,7 @@ pub enum Section {
     SplitHorizon,
     Tunnel,
     Cilium,
+    Wireguard,
 }
 
 impl Section {
@@ -50,12 +52,8 @@ impl Section {
             Self::SplitHorizon => &[ConditionType::SplitHorizonServed],
             Self::Tunnel => &[ConditionType::TunnelTuned, ConditionType::CNICompatible],
             Self::Cilium => &[ConditionType::CNICompatible],
+            Self::Wireguard => &[ConditionType::WireGuardConnected],
         }
-    }
-
-    /// Whether the operator merges this section from several policies, instead of copying it from one.
-    pub fn is_merged(self) -> bool {
-        self == Self::SplitHorizon
     }
 
     /// Whether the section means nothing to an agent that runs from a file.
@@ -71,6 +69,7 @@ impl Section {
             Self::SplitHorizon => json!(spec.split_horizon),
             Self::Tunnel => json!(spec.tunnel),
             Self::Cilium => json!(spec.cilium),
+            Self::Wireguard => json!(spec.wireguard),
         };
         (!settings.is_null()).then_some(settings)
     }
@@ -83,6 +82,7 @@ impl Section {
             Self::SplitHorizon => generator.subschema_for::<Proof>(),
             Self::Tunnel => generator.subschema_for::<Tunnel>(),
             Self::Cilium => generator.subschema_for::<Cilium>(),
+            Self::Wireguard => generator.subschema_for::<NodeLinks>(),
         }
     }
 }

@@ -13,6 +13,8 @@ const KEY: &str = "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z
 text!(LabelKey, 317, KEY, "a label key");
 text!(LabelValue, 63, "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$", "a label value");
 
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

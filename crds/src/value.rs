@@ -179,7 +179,7 @@ impl TryFrom<String> for Cidr {
 }
 
 /// As strict as the API server, which refuses the leading zeros and IPv4-mapped forms that `ipnet` accepts.
-fn parse_prefix(text: &str) -> Result<IpNet, Invalid> {
+pub(crate) fn parse_prefix(text: &str) -> Result<IpNet, Invalid> {
     let parsed = text.split_once('/').and_then(|(address, length)| {
         let net = IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()?;
         (net.addr().to_canonical() == net.addr() && net.prefix_len().to_string() == length).then_some(net)

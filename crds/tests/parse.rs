@@ -9,7 +9,15 @@ fn a_bad_value_is_refused_by_its_field() {
     let cidr = |text: &str| (json!({"guard": {"podCIDRs": [text]}}), "spec.guard.podCIDRs[0]");
     let size = |size| (json!({"buffers": {"rmemMax": size}}), "spec.buffers.rmemMax");
     let host = |text| (json!({"splitHorizon": rule(text)}), "spec.splitHorizon.rules[0].hosts[0]");
+    let members = |second| {
+        let first = json!({"node": "a", "address": "10.0.0.1/24", "routes": ["192.168.0.0/16"]});
+        (json!({"wireguard": [{"interface": "wg0", "members": [first, second]}]}), "spec.wireguard[0].members[1]")
+    };
     let cases = [
+        members(json!({"node": "a", "address": "10.0.0.2/24"})),
+        members(json!({"node": "b", "address": "10.0.0.1/24"})),
+        members(json!({"node": "b", "address": "10.0.0.2/24", "routes": ["192.168.5.0/24"]})),
+        members(json!({"node": "b", "address": "10.0.0.2/24", "endpoint": "192.0.2.1:0"})),
         cidr("10.42.0.0"),
         cidr("0.0.0.0/0"),
         cidr("::/0"),

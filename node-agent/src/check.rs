@@ -60,14 +60,17 @@ fn usual(host: &Host) -> Result<NodeSpec, Error> {
     Ok(spec)
 }
 
-/// A policy replaces the one before, so it also keeps what is enforced here already.
+/// A policy replaces the one before, so it also keeps what is enforced here already, apart from what other nodes share.
 fn fix(spec: &NodeSpec, reports: &Reports) -> Option<Value> {
     let fails = |section: Section| {
         reports.findings().any(|(kind, found)| section.conditions()[0] == kind && found.reason.status == Status::False)
     };
     let given = spec.sections.iter().filter_map(|(name, given)| Some((name.parse::<Section>().ok()?, given)));
-    let given: Vec<_> =
-        given.filter(|(s, given)| !s.needs_cluster() && (fails(*s) || given.mode == Mode::Enforce)).collect();
+    let given: Vec<_> = given
+        .filter(|(s, given)| {
+            !s.needs_cluster() && *s != Section::Wireguard && (fails(*s) || given.mode == Mode::Enforce)
+        })
+        .collect();
     given.iter().any(|(section, _)| fails(*section)).then(|| {
         let sections = given.iter().map(|(section, given)| (section.to_string(), (*given.settings).clone()));
         let mut spec = Value::Object(sections.collect());

@@ -13,6 +13,7 @@ use crate::{
     kernel::{network::Network, sysctl::Sysctls},
     state::Store,
     vpn::{self, VpnSocket, tailscale::Tailscale},
+    wireguard::Keys,
 };
 
 #[derive(Debug, Clone, clap::Args)]
@@ -26,11 +27,15 @@ pub struct Paths {
     /// Where the host's /proc/sys is mounted writable
     #[arg(long, global = true, value_name = "DIR", default_value = "/proc/sys")]
     pub sysctl_dir: PathBuf,
+    /// Where WireGuard's preshared keys are, one in each file
+    #[arg(long, global = true, value_name = "DIR", default_value = "/etc/meshpath/preshared-keys")]
+    pub preshared_key_dir: PathBuf,
 }
 
 pub struct Host {
     pub store: Store,
     pub sysctls: Sysctls,
+    pub keys: Keys,
     pub tailscale: Tailscale,
     pub writers: Mutex<Writers>,
     /// Events to publish. When they come faster than that, the oldest are dropped.
@@ -54,6 +59,7 @@ impl Host {
         Self {
             store,
             sysctls: Sysctls(paths.sysctl_dir),
+            keys: Keys { state_dir: paths.state_dir, preshared_dir: paths.preshared_key_dir },
             tailscale: Tailscale(paths.tailscale_socket),
             writers: Mutex::default(),
             notices: broadcast::Sender::new(8),
@@ -93,6 +99,11 @@ impl Host {
     /// A host whose paths lead nowhere.
     pub fn for_tests() -> Self {
         let nowhere = PathBuf::from("/nonexistent");
-        Self::look(Paths { state_dir: nowhere.clone(), tailscale_socket: nowhere.clone(), sysctl_dir: nowhere })
+        Self::look(Paths {
+            state_dir: nowhere.clone(),
+            tailscale_socket: nowhere.clone(),
+            sysctl_dir: nowhere.clone(),
+            preshared_key_dir: nowhere,
+        })
     }
 }

@@ -28,6 +28,7 @@ mod state;
 mod terminal;
 mod tunnel;
 mod vpn;
+mod wireguard;
 
 use std::{path::PathBuf, process::ExitCode};
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs::File, io::Read, path::PathBuf};
 
 use meshpath_crds::{
     NodeSpec, PolicySpec, Section, resolve,
-    selector::Labels,
+    selector::{HOSTNAME, Labels},
     value::{self, ObjectName, few},
 };
 use serde::Deserialize;
@@ -151,6 +151,15 @@ fn for_host(policies: &BTreeMap<ObjectName, PolicySpec>, labels: &Labels) -> Res
         match resolve::winner(&ranked, section, labels) {
             Some(_) if section.needs_cluster() => {
                 resolved.passed_over.push(format!("{section} needs a cluster, and is left out"));
+            }
+            Some(_) if section == Section::Wireguard => {
+                let own = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
+                let own = labels.get(HOSTNAME).unwrap_or(&own);
+                let links = resolve::Links::of(&ranked).assignment(own, labels);
+                let note =
+                    format!("no wireguard member has node: {own}; name this host with --node-label {HOSTNAME}=NAME");
+                resolved.passed_over.extend(links.is_none().then_some(note));
+                resolved.spec.set(section, links);
             }
             winner => resolved.spec.set(section, winner.cloned()),
         }

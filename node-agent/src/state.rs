@@ -6,7 +6,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -133,8 +133,11 @@ impl Store {
         let mut state = self.state.lock();
         let mut next = state.clone();
         change(&mut next);
-        if let Some((dir, handle)) = self.dir.as_ref().filter(|_| next != *state) {
-            save(dir, handle, &next).to(format!("save {}", dir.join(FILE).display()))?;
+        if let Some((dir, _)) = self.dir.as_ref().filter(|_| next != *state) {
+            serde_json::to_vec_pretty(&next)
+                .map_err(io::Error::from)
+                .and_then(|json| replace_file(dir, FILE, &json))
+                .to(format!("save {}", dir.join(FILE).display()))?;
         }
         *state = next;
         Ok(())
@@ -154,14 +157,15 @@ fn load(dir: &Path) -> Result<State, Error> {
     }
 }
 
-fn save(dir: &Path, handle: &File, state: &State) -> io::Result<()> {
+/// Replaces a file, readable by its owner alone, in one step that survives a loss of power.
+pub fn replace_file(dir: &Path, name: &str, content: &[u8]) -> io::Result<()> {
     // One fixed name is safe under the lock, and leaves no litter after a kill.
-    let draft = dir.join("state.json.new");
-    let mut file = File::create(&draft)?;
-    file.write_all(&serde_json::to_vec_pretty(state)?)?;
+    let draft = dir.join(format!("{name}.new"));
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(content)?;
     file.sync_all()?;
-    fs::rename(draft, dir.join(FILE))?;
-    handle.sync_all()
+    fs::rename(draft, dir.join(name))?;
+    File::open(dir)?.sync_all()
 }
 
 #[cfg(test)]

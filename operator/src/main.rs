@@ -14,6 +14,7 @@ mod plan;
 mod split_horizon;
 mod vitals;
 mod watch;
+mod wireguard;
 mod world;
 mod write;
 

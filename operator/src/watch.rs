@@ -57,6 +57,8 @@ const SERVICES: Shelf<core::Service, world::Service> = Shelf::new("services", In
 const DNS_REPLICAS: Shelf<EndpointSlice, Vec<std::net::IpAddr>> =
     Shelf::new("DNS replicas", world::ready_addresses, |w| &mut w.dns_replicas);
 
+const API_SERVERS: Shelf<EndpointSlice, Vec<std::net::IpAddr>> =
+    Shelf::new("API servers", world::ready_addresses, |w| &mut w.api_servers);
 const SERVICE_CIDRS: Shelf<DynamicObject, Vec<ipnet::IpNet>> =
     Shelf::new("Service ranges", world::service_cidrs, |w| &mut w.service_cidrs).optional();
 pub const CILIUM_PODS: Shelf<core::Pod, cilium::Pod> = Shelf::new("Cilium pods", Into::into, |w| &mut w.cilium_pods);
@@ -92,6 +94,7 @@ pub fn start(client: &Client, config: &Config) -> (Cache, BoxStream<'static, Upd
             Api::namespaced_with(client.clone(), &config.cilium_namespace, &cilium::node_configs()),
             all().labels(cilium::PINS),
         ),
+        API_SERVERS.watch(Api::namespaced(client.clone(), "default"), all().fields("metadata.name=kubernetes")),
         DNS_REPLICAS.watch(
             Api::namespaced(client.clone(), split_horizon::NAMESPACE),
             all().labels(&format!("kubernetes.io/service-name={}", config.dns_service)),

@@ -31,6 +31,8 @@ pub struct World {
     pub config_maps: BTreeMap<String, ConfigMap>,
     /// The ready pods of the DNS Service, by EndpointSlice.
     pub dns_replicas: BTreeMap<String, Vec<IpAddr>>,
+    /// Likewise by EndpointSlice.
+    pub api_servers: BTreeMap<String, Vec<IpAddr>>,
     /// By ServiceCIDR.
     pub service_cidrs: BTreeMap<String, Vec<IpNet>>,
     /// By `namespace/name`.

@@ -30,6 +30,10 @@ catalog! {
         "Those drops over the last minute, as an estimated share of what arrived.";
     DNS_REPLICAS "meshpath_dns_replicas" ["verdict"]
         "CoreDNS replicas by what this node found: right, wrong or unreachable.";
+    HANDSHAKE_AGE "meshpath_wireguard_handshake_age_seconds" ["interface", "peer"]
+        "The time since the last handshake with each member that has had one.";
+    WIREGUARD_BYTES "meshpath_wireguard_bytes_total" ["interface", "peer", "direction"]
+        "Bytes sent to and received from each member.";
     POLICY_CONDITION "meshpath_policy_condition" ["policy", "condition", "status", "reason"]
         "From the operator: 1 for the current status and reason of each condition of each policy.";
     POLICY_NODES "meshpath_policy_nodes" ["policy", "state"]

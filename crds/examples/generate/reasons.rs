@@ -1,6 +1,6 @@
 //! `docs/reasons.md`, from the doc comments of the reason enums.
 
-use meshpath_crds::{Reason, buffers, condition, guard, neighbours, paths, policy, split_horizon, tunnel};
+use meshpath_crds::{Reason, buffers, condition, guard, neighbours, paths, policy, split_horizon, tunnel, wireguard};
 
 const GROUPS: &[(&str, &[Reason])] = &[
     ("Policy: Ready, Reconciling and Stalled", policy::DeliveryReason::ALL),
@@ -13,6 +13,7 @@ const GROUPS: &[(&str, &[Reason])] = &[
     ("Node: SplitHorizonServed", split_horizon::DnsReason::ALL),
     ("Node: TunnelTuned", tunnel::TunnelReason::ALL),
     ("Node: CNICompatible", neighbours::CniReason::ALL),
+    ("Node: WireGuardConnected", wireguard::WireGuardReason::ALL),
 ];
 
 pub fn page() -> String {

@@ -59,12 +59,13 @@ pub fn next(
     let new = NodeStatus {
         observed_generation: seen.generation,
         agent_pod: pod.map(str::to_owned),
+        public_key: reports.published(|published| published.public_key.clone()),
         sections: reports.deliveries().cloned().collect(),
         conditions: conditions.into_iter().map(|condition| condition.following(&old.conditions)).collect(),
     };
     let delivery = |status: &NodeStatus| {
         let sections = status.sections.iter().map(|s| (s.name.clone(), s.policy.clone(), s.hash.clone()));
-        (status.observed_generation, status.agent_pod.clone(), sections.collect::<Vec<_>>())
+        (status.observed_generation, status.agent_pod.clone(), status.public_key.clone(), sections.collect::<Vec<_>>())
     };
     let verdicts = |status: &NodeStatus| {
         let conditions = status.conditions.iter().map(|c| (c.kind.clone(), c.status, c.reason.clone()));
@@ -84,11 +85,17 @@ mod tests {
     use meshpath_crds::guard::GuardReason;
 
     use super::*;
-    use crate::engine::{Finding, Report};
+    use crate::engine::{Finding, Published, Report};
 
     fn reports(reason: GuardReason, message: &str, figures: &str) -> Reports {
         let finding = Some(Finding { figures: figures.into(), ..Finding::new(reason, message) });
-        Reports(vec![Some(Report { serial: 1, condition: ConditionType::GuardEnforced, finding, delivery: None })])
+        Reports(vec![Some(Report {
+            serial: 1,
+            condition: ConditionType::GuardEnforced,
+            finding,
+            delivery: None,
+            published: Published::default(),
+        })])
     }
 
     #[test]

@@ -10,7 +10,7 @@ use meshpath_crds::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Authority, Change, Finding, Orders, Report, Worker};
+use super::{Authority, Change, Finding, Orders, Published, Report, Worker};
 use crate::{error::Error, host::Host, state::Slot};
 
 /// What is particular to one section.
@@ -26,6 +26,10 @@ pub trait Enforcer: Default + Send + 'static {
 
     /// Restores what was found. It must be safe to repeat, and to call when nothing was changed.
     fn revert(&mut self, host: &Host) -> Result<(), Error>;
+
+    fn publish(&self) -> Published {
+        Published::default()
+    }
 }
 
 #[derive(Default)]
@@ -69,7 +73,13 @@ impl<E: Enforcer> Worker for Keeper<E> {
             state,
             message: (state != DeliveryState::Applied).then(|| clip(&finding.message)),
         });
-        Report { serial: orders.serial, condition: E::SECTION.conditions()[0], finding, delivery }
+        Report {
+            serial: orders.serial,
+            condition: E::SECTION.conditions()[0],
+            finding,
+            delivery,
+            published: self.enforcer.publish(),
+        }
     }
 }
 

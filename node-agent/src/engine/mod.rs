@@ -18,7 +18,7 @@ use tokio::sync::watch;
 pub use self::{
     keeper::{Enforcer, Keeper},
     observer::{Observer, Watch},
-    report::{Finding, Report, Reports},
+    report::{Finding, Published, Report, Reports},
     wake::Change,
 };
 use crate::{
@@ -32,6 +32,7 @@ use crate::{
     split_horizon::SplitHorizon,
     state::State,
     tunnel::Tunnel,
+    wireguard::WireGuard,
 };
 
 /// While something is wrong, its end should be seen soon.
@@ -47,6 +48,7 @@ fn workers() -> Vec<Box<dyn Worker>> {
         Watch::<Paths>::boxed(),
         Keeper::<Buffers>::boxed(),
         Keeper::<SplitHorizon>::boxed(),
+        Keeper::<WireGuard>::boxed(),
         Keeper::<Tunnel>::boxed(),
         Keeper::<Cilium>::boxed(),
         Watch::<Neighbours>::boxed(),

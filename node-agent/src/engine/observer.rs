@@ -5,7 +5,7 @@ use std::time::Duration;
 use meshpath_crds::{ConditionType, Section};
 use strum::IntoEnumIterator;
 
-use super::{Change, Finding, Orders, Report, Worker};
+use super::{Change, Finding, Orders, Published, Report, Worker};
 use crate::{error::Error, host::Host};
 
 pub trait Observer: Default + Send + 'static {
@@ -45,6 +45,12 @@ impl<O: Observer> Worker for Watch<O> {
             self.0 = O::default();
         }
         let finding = applies.then(|| self.0.look(orders, host).unwrap_or_else(Finding::from));
-        Report { serial: orders.serial, condition: O::CONDITION, finding, delivery: None }
+        Report {
+            serial: orders.serial,
+            condition: O::CONDITION,
+            finding,
+            delivery: None,
+            published: Published::default(),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use meshpath_crds::{Condition, ConditionType, Reason, Status, node::Delivery};
+use meshpath_crds::{Condition, ConditionType, Reason, Status, node::Delivery, wireguard::PublicKey};
 use meshpath_telemetry::metrics::Sample;
 
 /// A judgement: the evidence, and for a failure the next step.
@@ -41,6 +41,12 @@ impl Finding {
     }
 }
 
+/// What a worker adds to the node's status, for the operator to act on.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Published {
+    pub public_key: Option<PublicKey>,
+}
+
 /// The result of one pass of one worker.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Report {
@@ -50,6 +56,7 @@ pub struct Report {
     /// Nothing, where the condition does not apply.
     pub finding: Option<Finding>,
     pub delivery: Option<Delivery>,
+    pub published: Published,
 }
 
 impl Report {
@@ -75,7 +82,10 @@ impl Reports {
                 tracing::warn!(condition = %report.condition, %status, reason, "{}", finding.text());
             }
         }
-        let news = judged_anew || old.is_none_or(|old| old.serial != report.serial || old.delivery != report.delivery);
+        let news = judged_anew
+            || old.is_none_or(|old| {
+                (old.serial, &old.delivery, &old.published) != (report.serial, &report.delivery, &report.published)
+            });
         self.0[worker] = Some(report);
         news
     }
@@ -91,6 +101,10 @@ impl Reports {
 
     pub fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
         self.0.iter().flatten().filter_map(|report| report.delivery.as_ref())
+    }
+
+    pub fn published<T>(&self, part: impl Fn(&Published) -> Option<T>) -> Option<T> {
+        self.0.iter().flatten().find_map(|report| part(&report.published))
     }
 
     /// The summary `Ready`, and then each condition that applies.

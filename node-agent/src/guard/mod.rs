@@ -24,6 +24,7 @@ use crate::{
     error::{Context, Error},
     host::Host,
     kernel::nftables::{self, Counters, Table},
+    wireguard,
 };
 
 #[derive(Default)]
@@ -81,7 +82,7 @@ impl Enforcer for Guard {
 }
 
 pub fn is_installed() -> Result<bool, Error> {
-    Ok(read()?.is_some())
+    Ok(nftables::read(TABLE).to("read table inet meshpath")?.is_some())
 }
 
 /// What the guard covers on this host, or would cover.
@@ -100,7 +101,10 @@ fn survey(settings: &Settings, spec: &NodeSpec, host: &Host, fading: &mut Fading
         ranges: fading.merge(&before.ranges, cni::discover(&network, &spec.cluster), Instant::now()),
         ports: if listening.is_empty() { before.ports } else { listening.clone() },
     };
-    Ok((Plan::new(settings, &memory, !listening.is_empty(), &network, &spec.cluster)?, memory))
+    let linked = wireguard::ports(spec);
+    let mut plan = Plan::new(settings, &memory, !(listening.is_empty() && linked.is_empty()), &network, &spec.cluster)?;
+    plan.ports.extend(linked);
+    Ok((plan, memory))
 }
 
 impl Guard {
@@ -111,9 +115,7 @@ impl Guard {
             let count = self.counters.entry(name.into()).or_default();
             *count = counted.get(name).copied().unwrap_or(*count);
         }
-        let once = || Ok::<_, Error>(read()?.as_ref() == Some(&wanted));
-        // A dump can skip entries when any other table changes under it, so one mismatch proves nothing.
-        let matches = || Ok::<_, Error>(once()? || once()?);
+        let matches = || nftables::holds(TABLE, &wanted).to("read table inet meshpath");
         let mut in_force = matches()?;
         if !in_force && mode == Mode::Enforce {
             nftables::replace(TABLE, &wanted, &self.counters).to("write table inet meshpath")?;
@@ -130,8 +132,4 @@ impl Guard {
         }
         Ok(in_force)
     }
-}
-
-fn read() -> Result<Option<Table>, Error> {
-    nftables::read(TABLE).to("read table inet meshpath")
 }

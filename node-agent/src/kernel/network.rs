@@ -12,7 +12,8 @@ use netlink_bindings::{rt_addr, rt_link, rt_route};
 use super::netlink::{AF_INET, AF_INET6, query, text};
 
 pub const MAIN_TABLE: u32 = 254;
-const RTN_UNICAST: u8 = 1;
+pub const IFF_UP: u32 = 1;
+pub const RTN_UNICAST: u8 = 1;
 const RTN_BLACKHOLE: u8 = 6;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
@@ -30,6 +31,8 @@ pub struct Link {
     /// Such as `bridge` or `vxlan`. A physical device has none.
     pub kind: String,
     pub mtu: u32,
+    pub up: bool,
+    pub group: u32,
     /// The bridge or bond that it is a port of.
     pub master: Option<u32>,
     /// The device that a VLAN is on.
@@ -89,6 +92,8 @@ fn links() -> io::Result<BTreeMap<u32, Link>> {
             mtu: attrs.get_mtu().ok()?,
             master: attrs.get_master().ok(),
             lower,
+            up: header.ifi_flags & IFF_UP != 0,
+            group: attrs.get_group().unwrap_or_default(),
         };
         Some((header.ifi_index.cast_unsigned(), link))
     })?;

@@ -38,6 +38,7 @@ impl Sysctls {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.0.join(name.replace('.', "/"))
+        // As for sysctl(8), slashes let a name hold an interface that has a dot in it.
+        self.0.join(if name.contains('/') { name.to_owned() } else { name.replace('.', "/") })
     }
 }

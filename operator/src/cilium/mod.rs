@@ -8,6 +8,7 @@ use meshpath_crds::{
     Mode, Section,
     cilium::{Cilium, CiliumState},
     node::DeliveryState,
+    selector::HOSTNAME,
     value,
 };
 use serde_json::{Value, json};
@@ -18,8 +19,6 @@ use crate::{
     plan::{View, Write},
     world::World,
 };
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// Tells each node how Cilium stands there, and returns the writes with the policy that each is for.
 pub fn plan(world: &World, config: &Config, views: &mut [View]) -> Vec<(Option<String>, Write)> {

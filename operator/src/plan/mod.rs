@@ -13,7 +13,7 @@ use meshpath_telemetry::events::Notice;
 
 pub use self::nodes::View;
 use crate::{
-    Config, cilium, split_horizon,
+    Config, cilium, split_horizon, wireguard,
     world::{FINALIZER, World},
 };
 
@@ -115,7 +115,8 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
     let live = world.policies.iter().filter(|(_, policy)| policy.deleted_at.is_none());
     let ranked = resolve::rank(live.filter_map(|(name, policy)| Some((name.as_str(), policy.spec.as_ref().ok()?))));
     let dns = split_horizon::plan(world, config, &ranked, now);
-    let mut views = nodes::views(world, config, &ranked, &dns, now);
+    let links = resolve::Links::of(&ranked);
+    let mut views = nodes::views(world, config, &ranked, &dns, &links, now);
     let pins = cilium::plan(world, config, &mut views);
 
     let mut plan = Plan { again_at: dns.again_at, ..Plan::default() };
@@ -132,7 +133,9 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
             }
             (None, true) => {
                 let candidate = ranked.iter().find(|candidate| candidate.name == name);
-                let subject = summary::Subject { name, policy, candidate, dns: &dns, unwritten };
+                let refusal = dns.refusals.get(name).cloned().or_else(|| wireguard::refusal(world, &links, name));
+                let subject =
+                    summary::Subject { name, policy, candidate, dns: &dns, links: &links, refusal, unwritten };
                 plan.writes.extend(summary::write(name, policy, subject.status(&views, now)));
             }
             (Some(deleted_at), true) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{
     Assignment, NodeSpec, NodeStatus, Section,
-    node::Delivery,
+    node::{Delivery, MAX_UNDERLAY},
     resolve::{self, Candidate},
     value::stored_time,
 };
@@ -15,6 +15,7 @@ use super::{Write, cluster};
 use crate::{
     Config,
     split_horizon::DnsPlan,
+    wireguard,
     world::{MeshNode, Node, World},
 };
 
@@ -32,23 +33,27 @@ pub fn views<'a>(
     config: &Config,
     ranked: &[Candidate],
     dns: &DnsPlan,
+    links: &resolve::Links,
     now: Timestamp,
 ) -> Vec<View<'a>> {
     let shared = cluster::shared(world);
     let covered: BTreeMap<_, _> = ranked.iter().map(|c| (c.name, cluster::covered_addresses(world, c.spec))).collect();
     let unreadable = |assignment: &&Assignment| {
-        world.policies.get(&assignment.policy).is_some_and(|policy| policy.spec.is_err() && policy.deleted_at.is_none())
+        let mut sources = assignment.policies().filter_map(|name| world.policies.get(name));
+        sources.any(|policy| policy.spec.is_err() && policy.deleted_at.is_none())
     };
 
     let view = |(name, node): (&'a String, &'a Node)| {
         let object = world.mesh_nodes.get(name);
         let mut wanted = NodeSpec::default();
+        let linked = links.assignment(name, &node.labels);
         for section in Section::iter() {
             let given = object.and_then(|object| object.spec.as_ref()?.get(section));
             let won = match section {
                 // An error is not an absence: a policy that cannot be read keeps what it has.
                 Section::SplitHorizon if dns.frozen => given,
                 Section::SplitHorizon => dns.assignment.as_ref(),
+                Section::Wireguard => given.filter(unreadable).or(linked.as_ref()),
                 _ => given.filter(unreadable).or_else(|| resolve::winner(ranked, section, &node.labels)),
             };
             wanted.set(section, won.map(|won| dated(won, given, now)));
@@ -61,7 +66,13 @@ pub fn views<'a>(
         let running = |pod: &String| world.agents.get(&format!("{}/{pod}", config.namespace)) == Some(&true);
         let reporting =
             object.and_then(|o| o.status.as_ref()).is_some_and(|s| s.agent_pod.as_ref().is_none_or(running));
-        View { name, node, wanted, object, alive: reporting && node.down_since.is_none() }
+        let mut view = View { name, node, wanted, object, alive: reporting && node.down_since.is_none() };
+        if view.wanted.get(Section::Wireguard).is_some() {
+            view.wanted.cluster.peer_keys = wireguard::peer_keys(world, &view);
+            view.wanted.cluster.api_servers =
+                world.api_servers.values().flatten().take(MAX_UNDERLAY).copied().collect();
+        }
+        view
     };
     world.nodes.iter().map(view).collect()
 }
@@ -89,10 +100,10 @@ impl<'a> View<'a> {
     /// Whether the node still has, or may still be about to take, a section that this policy no longer gives it.
     pub fn has_leftover_of(&self, policy: &str) -> bool {
         Section::iter().any(|section| {
-            let given = self.given().and_then(|spec| spec.get(section)).map(|given| &given.policy);
-            let held = self.status().and_then(|status| status.delivery(section)).map(|held| &held.policy);
-            self.wanted.get(section).is_none_or(|wanted| wanted.policy != policy)
-                && [given, held].into_iter().flatten().any(|source| source == policy)
+            let given = self.given().and_then(|spec| spec.get(section)).is_some_and(|given| given.is_from(policy));
+            let held =
+                self.status().and_then(|status| status.delivery(section)).is_some_and(|held| held.policy == policy);
+            (given || held) && !self.wanted.get(section).is_some_and(|wanted| wanted.is_from(policy))
         })
     }
 

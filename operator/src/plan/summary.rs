@@ -1,6 +1,6 @@
 //! A policy's status: how far it is delivered, and what its nodes observe.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{
@@ -8,7 +8,7 @@ use meshpath_crds::{
     condition::{NodeReason, clip},
     node::DeliveryState,
     policy::{ComplianceReason, DeliveryReason, MAX_LISTED_NODES, MAX_OVERRIDES, NodeSummary, Overridden},
-    resolve::Candidate,
+    resolve::{Candidate, Links},
     value::few,
 };
 use meshpath_telemetry::events::Notice;
@@ -25,6 +25,9 @@ pub struct Subject<'a> {
     /// Nothing, where the spec cannot be read.
     pub candidate: Option<&'a Candidate<'a>>,
     pub dns: &'a DnsPlan,
+    pub links: &'a Links<'a>,
+    /// The first part of it that the operator itself refuses.
+    pub refusal: Option<(Reason, String)>,
     /// A cluster object that has yet to be written for this policy, and why the last try failed.
     pub unwritten: Option<&'a (String, Option<&'a String>)>,
 }
@@ -74,10 +77,29 @@ impl<'a> Subject<'a> {
 
     /// The sections that a node should have from this policy.
     fn held(&self, view: &View) -> impl Iterator<Item = Section> {
-        self.sections().filter(|&section| match view.wanted.get(section) {
-            Some(_) if section.is_merged() => self.dns.served.contains(self.name),
-            wanted => wanted.is_some_and(|wanted| wanted.policy == self.name),
-        })
+        self.sections().filter(|&section| view.wanted.get(section).is_some_and(|wanted| wanted.is_from(self.name)))
+    }
+
+    /// The policies to which this one lost a section, or a part of it, on a node.
+    fn winners(&self, section: Section, view: &'a View) -> BTreeSet<&'a str> {
+        match section {
+            Section::SplitHorizon => self.dns.lost.get(self.name).into_iter().flatten().map(String::as_str).collect(),
+            Section::Wireguard => {
+                let lost = self
+                    .links
+                    .lost
+                    .iter()
+                    .filter(|(loser, link, _)| *loser == self.name && link.nodes().any(|n| n == view.name));
+                lost.map(|(.., by)| *by).collect()
+            }
+            _ => view
+                .wanted
+                .get(section)
+                .map(|won| won.policy.as_str())
+                .filter(|by| *by != self.name)
+                .into_iter()
+                .collect(),
+        }
     }
 
     fn count(&self, view: &'a View<'a>, tally: &mut Tally<'a>) {
@@ -87,17 +109,7 @@ impl<'a> Subject<'a> {
             return;
         }
         for section in self.sections() {
-            let winners: Vec<&str> = if section.is_merged() {
-                self.dns.lost.get(self.name).into_iter().flatten().map(String::as_str).collect()
-            } else {
-                view.wanted
-                    .get(section)
-                    .map(|won| won.policy.as_str())
-                    .filter(|by| *by != self.name)
-                    .into_iter()
-                    .collect()
-            };
-            for by in winners {
+            for by in self.winners(section, view) {
                 *tally.lost.entry((section, by)).or_default() += 1;
             }
         }
@@ -143,7 +155,7 @@ impl<'a> Subject<'a> {
     fn delivery(&self, tally: &Tally) -> (Reason, String) {
         if let Err(error) = &self.policy.spec {
             (DeliveryReason::InvalidPolicy.into(), format!("{error}. Nodes keep what they had from this policy."))
-        } else if let Some((reason, why)) = self.dns.refusals.get(self.name) {
+        } else if let Some((reason, why)) = &self.refusal {
             (*reason, why.clone())
         } else if let Some((_, section, why)) = tally.refusals.first() {
             let nodes = few(tally.refusals.iter().map(|(node, ..)| node));

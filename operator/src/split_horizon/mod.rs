@@ -31,8 +31,6 @@ pub struct DnsPlan {
     /// What every node is given.
     pub assignment: Option<Assignment>,
     pub servers: ClusterDns,
-    /// The policies that have a host in the assignment.
-    pub served: BTreeSet<String>,
     /// For each policy, the first rule that is not served.
     pub refusals: BTreeMap<String, (Reason, String)>,
     /// For each policy, those that it lost a host to.
@@ -73,14 +71,12 @@ pub fn plan(world: &World, config: &Config, ranked: &[Candidate], now: Timestamp
         ledger = Ledger::default();
     }
 
-    plan.served = entries.iter().map(|entry| entry.policy.clone()).collect();
-    let mut served = None;
-    if let Some(first) = ranked.iter().find(|candidate| plan.served.contains(candidate.name)) {
-        let (revision, text) = snippet::render(&entries);
-        let proof = Proof { revision, checks: entries.into_iter().filter_map(|entry| entry.check).collect() };
-        plan.assignment = Some(Assignment::new(first.name, first.spec.mode, json!(proof)));
-        served = enforced.then_some(text);
-    }
+    let (revision, text) = snippet::render(&entries);
+    let sources =
+        ranked.iter().filter(|c| entries.iter().any(|entry| entry.policy == c.name)).map(|c| (c.name, c.spec.mode));
+    let proof = Proof { revision, checks: entries.iter().filter_map(|entry| entry.check.clone()).collect() };
+    plan.assignment = Assignment::merged(sources, json!(proof));
+    let served = (enforced && plan.assignment.is_some()).then_some(text);
     if !plan.frozen {
         plan.writes = coredns.writes(served, inline);
         let keys = [("snippet", published), ("ledger", enforced.then(|| json!(ledger).to_string()))];

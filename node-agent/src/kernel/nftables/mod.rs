@@ -1,6 +1,8 @@
 //! One table of the `inet` family, as a value that can be written whole and read back for comparison.
 
+mod forward;
 mod read;
+pub mod rules;
 mod write;
 
 use std::{
@@ -12,7 +14,8 @@ use std::{
 use netlink_bindings::nftables::Nfgenmsg;
 
 pub use self::{
-    read::{counters, read},
+    forward::forward_blocker,
+    read::{counters, holds, read},
     write::{delete, replace},
 };
 
@@ -51,10 +54,16 @@ pub struct Chain {
 
 impl Chain {
     pub const INPUT: u32 = 1;
+    pub const FORWARD: u32 = 2;
     pub const OUTPUT: u32 = 3;
+    const POSTROUTING: u32 = 4;
 
     pub fn filter(hook: u32, priority: i32, rules: Vec<Vec<Expr>>) -> Self {
         Self { kind: c"filter".into(), hook, priority, accepts_by_default: true, rules }
+    }
+
+    pub fn source_nat(priority: i32, rules: Vec<Vec<Expr>>) -> Self {
+        Self { kind: c"nat".into(), ..Self::filter(Self::POSTROUTING, priority, rules) }
     }
 }
 
@@ -67,12 +76,15 @@ pub enum Expr {
         offset: u32,
         len: u32,
     },
+    LoadConnection(u32),
+    Mask(Vec<u8>),
     Equals(Vec<u8>),
     Differs(Vec<u8>),
     InSet(CString),
     NotInSet(CString),
     Count(CString),
     Drop,
+    Masquerade,
     /// Anything else that was read from the kernel.
     Foreign,
 }

@@ -28,6 +28,13 @@ pub fn read(name: &CStr) -> io::Result<Option<Table>> {
     }
 }
 
+/// Whether the kernel has exactly this table.
+pub fn holds(name: &CStr, wanted: &Table) -> io::Result<bool> {
+    let once = || Ok::<_, io::Error>(read(name)?.as_ref() == Some(wanted));
+    // A dump can skip entries when any other table changes under it, so one mismatch proves nothing.
+    Ok(once()? || once()?)
+}
+
 pub fn counters(table: &CStr) -> io::Result<Counters> {
     let counters = query(&Request::new().op_getobj_dump(&inet()), |(_, object)| {
         let ObjData::Counter(counter) = object.get_data().ok()? else { return None };
@@ -83,9 +90,18 @@ fn chains(table: &CStr) -> io::Result<BTreeMap<CString, Chain>> {
     Ok(chains)
 }
 
-fn expr(step: &IterableExprAttrs<'_>) -> Option<Expr> {
+pub(super) fn expr(step: &IterableExprAttrs<'_>) -> Option<Expr> {
     let ours = |register: Result<u32, _>| register.ok().filter(|&number| number == Registers::Reg1 as u32);
+    if step.get_name().ok()? == c"masq" {
+        return Some(Expr::Masquerade);
+    }
     match step.get_data().ok()? {
+        ExprOps::Ct(load) => ours(load.get_dreg()).and(load.get_key().ok()).map(Expr::LoadConnection),
+        ExprOps::Bitwise(and) => {
+            ours(and.get_sreg()).and(ours(and.get_dreg()))?;
+            let plain = and.get_xor().ok()?.get_value().ok()?.iter().all(|&byte| byte == 0);
+            plain.then_some(Expr::Mask(and.get_mask().ok()?.get_value().ok()?.to_vec()))
+        }
         ExprOps::Meta(meta) => ours(meta.get_dreg()).and(meta.get_key().ok()).map(Expr::LoadMeta),
         ExprOps::Payload(load) => ours(load.get_dreg()).and(Some(Expr::LoadPayload {
             base: load.get_base().ok()?,

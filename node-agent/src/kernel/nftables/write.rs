@@ -111,6 +111,14 @@ fn push_expr<Rule: Pusher>(step: PushExprAttrs<Rule>, expr: &Expr) -> Rule {
             let load = step.nested_data_payload().push_dreg(REGISTER);
             load.push_base(*base).push_offset(*offset).push_len(*len).end_nested().end_nested()
         }
+        Expr::LoadConnection(key) => step.nested_data_ct().push_dreg(REGISTER).push_key(*key).end_nested().end_nested(),
+        Expr::Mask(mask) => {
+            let len = mask.len().try_into().unwrap_or_default();
+            let and = step.nested_data_bitwise().push_sreg(REGISTER).push_dreg(REGISTER).push_len(len);
+            let and = and.nested_mask().push_value(mask).end_nested();
+            and.nested_xor().push_value(&vec![0; mask.len()]).end_nested().end_nested().end_nested()
+        }
+        Expr::Masquerade => step.push_name(c"masq").end_nested(),
         Expr::Equals(value) => compare(step, CmpOps::Eq, value),
         Expr::Differs(value) => compare(step, CmpOps::Neq, value),
         Expr::InSet(set) => look_up(step, set, 0),
