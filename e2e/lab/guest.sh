@@ -1,7 +1,7 @@
 #!/bin/bash
 # guest.sh SCRIPT [PROGRAM...]: run SCRIPT under `sh -eu` in a QEMU guest with no network card, with the named PROGRAMs
 # on its PATH. Prints its output and exits with its status, or with 125 if the guest never finished.
-# It is for what a namespace cannot show: machine-wide sysctls, and modules that this kernel may lack.
+# With GUEST_TAP, it has a card on that tap device. It is for what a namespace cannot show: machine-wide sysctls, and modules that this kernel may lack.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 . "$LAB/pins.sh"
@@ -20,7 +20,9 @@ for name in "${@:2}"; do
 done
 { cat "$GUEST/initramfs"; (cd "$work/root" && find . | cpio --quiet -o -H newc); } >"$work/initramfs"
 
-timeout --foreground 300 qemu-system-x86_64 -accel tcg -cpu max -m 768 -nodefaults -nic none -display none -no-reboot \
+network=(-nic none)
+[ -z "${GUEST_TAP:-}" ] || network=(-nic "tap,ifname=$GUEST_TAP,script=no,downscript=no,model=virtio-net-pci")
+timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu max -m 768 -nodefaults "${network[@]}" -display none -no-reboot \
   -kernel "$GUEST/vmlinuz" -initrd "$work/initramfs" -append 'console=ttyS0 quiet panic=-1 no_timer_check' \
   -serial "file:$work/console" -serial "file:$work/output" -serial "file:$work/status" </dev/null || :
 

@@ -16,6 +16,9 @@ if [ "$KUBERNETES" = full ]; then
   show lan kubectl -n kube-system logs --tail 10 -l k8s-app=kube-dns
 fi
 for i in $(seq "$NODES"); do show "n$i" nft list table inet meshpath; done
+if "$LAB/in.sh" lan ip link show guest >/dev/null 2>&1; then
+  show lan "$LAB/guest-run.sh" - sh -c 'tail -n 8 /tmp/*.log; ip -all netns exec wg' </dev/null
+fi
 shopt -s nullglob
 for log in "$STATE"/log/*{-init,-tailscaled,-spawned-*}.log; do
   [ ! -s "$log" ] || { echo "--- ${log##*/}"; tail -n 15 "$log"; }

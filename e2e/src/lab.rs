@@ -57,6 +57,21 @@ impl Lab {
         self.lan().through(&["kubectl", "exec", "--stdin", &pod, "--"])
     }
 
+    /// Boots a QEMU guest on the LAN, at 10.77.0.20 on its bridge `br0`, with bash, `ip` and these programs.
+    pub fn boot_guest(&self, programs: &str) -> Host {
+        self.lan().sh("ip tuntap add guest mode tap; ip link set guest master br0 up");
+        self.lan().spawn(&format!(
+            "env GUEST_TAP=guest TMPDIR=$HOME e2e/lab/guest.sh e2e/lab/guest-lan.sh bash ip {programs}"
+        ));
+        self.guest("-").wait_for("true");
+        self.guest("-")
+    }
+
+    /// A network namespace of the guest. Its commands' standard error is part of their output.
+    pub fn guest(&self, namespace: &str) -> Host {
+        self.lan().through(&["e2e/lab/guest-run.sh", namespace])
+    }
+
     /// Installs MeshPath from the shipped image and manifests, and waits for its pods.
     #[track_caller]
     pub fn install(&self) {

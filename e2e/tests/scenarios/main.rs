@@ -24,3 +24,4 @@ mod split_horizon;
 mod standalone;
 mod tunnel;
 mod validation;
+mod wireguard;

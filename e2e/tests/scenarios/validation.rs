@@ -11,7 +11,17 @@ fn bad_specs() -> Vec<(String, &'static str)> {
     let selector = |text, field| (format!("{{nodeSelector: {text}}}"), field);
     let dns = |names| format!("splitHorizon: {{rules: [{{{names}, service: {{namespace: a, name: b}}}}]}}");
     let host = |text| (format!("{{{}}}", dns(format!("hosts: [\"{text}\"]"))), "spec.splitHorizon.rules[0].hosts[0]");
+    let member = |text| {
+        (
+            format!("{{wireguard: [{{interface: wg0, members: [{{address: 10.0.0.1/24, {text}}}]}}]}}"),
+            "spec.wireguard[0].members[0]",
+        )
+    };
     vec![
+        member("node: a, routes: [0.0.0.0/0]"),
+        member("node: a, endpoint: vpn.example.com"),
+        member("name: a"),
+        member("name: a, publicKey: short"),
         cidr("10.42.0.0"),
         cidr("10.42.0.0/33"),
         cidr("10.42.1.0/16"),
