@@ -3,8 +3,8 @@
 # changed pin or source gives a new one. tailscaled and CoreDNS 1.14 are pinned by their go.mod and go.sum.
 CONDA_PACKAGES=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 coredns=1.8.4)
 GUEST_KERNEL=6.1.0-50-cloud-amd64
-GUEST_MODULES=(crc32c_generic nf_tables nft_ct nft_masq nft_chain_nat nft_compat udp_diag tun veth bridge vxlan dummy
-  wireguard sch_netem sch_tbf virtio_pci virtio_net)
+GUEST_MODULES=(crc32c_generic nf_tables nft_objref nft_ct nft_masq nft_chain_nat nft_compat udp_diag tun veth
+  bridge vxlan dummy wireguard sch_netem sch_tbf virtio_pci virtio_net)
 
 # folder NAME TEXT [SOURCE...]
 folder() {

@@ -6,6 +6,10 @@ use netlink_bindings::ethtool::{IterableBitset, Request};
 
 use super::netlink::{command, query, text};
 
+// The bindings misnumber these two commands: theirs are the ones for ring sizes.
+const FEATURES_GET: u8 = 11;
+const FEATURES_SET: u8 = 12;
+
 #[derive(Debug, Default)]
 pub struct Features {
     pub changeable: BTreeSet<String>,
@@ -14,6 +18,7 @@ pub struct Features {
 
 pub fn read(link: u32) -> io::Result<Features> {
     let mut request = Request::new().op_features_get_do();
+    request.header_mut().cmd = FEATURES_GET;
     request.encode().nested_header().push_dev_index(link);
     let features = query(&request, |reply| {
         Some(Features { changeable: names(&reply.get_hw().ok()?), active: names(&reply.get_active().ok()?) })
@@ -38,6 +43,7 @@ fn names(set: &IterableBitset<'_>) -> BTreeSet<String> {
 /// Sets all of them in one step.
 pub fn write(link: u32, features: &[(&CStr, bool)]) -> io::Result<()> {
     let mut request = Request::new().op_features_set_do();
+    request.header_mut().cmd = FEATURES_SET;
     let mut bits = request.encode().nested_header().push_dev_index(link).end_nested().nested_wanted().nested_bits();
     for &(name, on) in features {
         let bit = bits.nested_bit().push_name(name);

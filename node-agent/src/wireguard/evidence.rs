@@ -49,7 +49,7 @@ impl Watch {
         self.changed.retain(|_, at| now.duration_since(*at) < GRACE);
         self.stale.retain(|key, _| device.peers.get(key).is_some_and(|peer| !is_fresh(peer)));
         let active = || plan.peers.iter().filter(|peer| peer.should_be_active);
-        let verdicts: Vec<_> = active().map(|peer| (self.state(peer, device, now), peer.member.name())).collect();
+        let verdicts: Vec<_> = active().map(|peer| (self.verdict(peer, device, now), peer.member.name())).collect();
         let named = |wanted| {
             Some(few(verdicts.iter().filter(|(found, _)| *found == wanted).map(|(_, name)| name)))
                 .filter(|n| !n.is_empty())
@@ -74,8 +74,8 @@ impl Watch {
         } else if let Some(peers) = named(WireGuardReason::Connecting) {
             (WireGuardReason::Connecting, format!("On {name}, waiting for the key or the first handshake of {peers}."))
         } else if let Some(peers) = named(WireGuardReason::Connected) {
-            let routed = format!("It carries {}, and no public traffic.", few(&routes));
-            (WireGuardReason::Connected, format!("{name} has a recent handshake with {peers}. {routed}"))
+            let carried = format!("It carries {}, and no public traffic.", few(&routes));
+            (WireGuardReason::Connected, format!("{name} has a recent handshake with {peers}. {carried}"))
         } else {
             (
                 WireGuardReason::NoActivePeer,
@@ -99,7 +99,7 @@ impl Watch {
     }
 
     /// The side that answers a handshake counts its bytes before the preshared key comes into play.
-    fn state(&mut self, peer: &Peer, device: &Device, now: Instant) -> WireGuardReason {
+    fn verdict(&mut self, peer: &Peer, device: &Device, now: Instant) -> WireGuardReason {
         let Some((key, live)) = peer.key.and_then(|key| Some((key, device.peers.get(&key)?))) else {
             return WireGuardReason::Connecting;
         };
