@@ -41,6 +41,10 @@ spec:
       name: WireGuard
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="ThroughputMet")].reason
+      name: Throughput
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -275,6 +279,71 @@ spec:
                     maxItems: 2
                     type: array
                     x-kubernetes-list-type: atomic
+                  run:
+                    description: The last run that the operator scheduled for this node. Both ends are given the same.
+                    properties:
+                      client:
+                        description: The end that connects.
+                        properties:
+                          node:
+                            description: Its name.
+                            maxLength: 253
+                            type: string
+                          outside:
+                            description: Its own address, for the baseline.
+                            maxLength: 45
+                            type: string
+                          tunnel:
+                            description: Its address inside the tunnel.
+                            maxLength: 45
+                            type: string
+                        required:
+                        - node
+                        - tunnel
+                        type: object
+                      confirming:
+                        description: It was scheduled only to confirm the one before.
+                        type: boolean
+                      id:
+                        description: Tells it from every other run.
+                        maxLength: 16
+                        type: string
+                      request:
+                        description: A hash of the policy's meshpath.io/measure-now at that time.
+                        maxLength: 16
+                        type: string
+                      server:
+                        description: The end that listens.
+                        properties:
+                          node:
+                            description: Its name.
+                            maxLength: 253
+                            type: string
+                          outside:
+                            description: Its own address, for the baseline.
+                            maxLength: 45
+                            type: string
+                          tunnel:
+                            description: Its address inside the tunnel.
+                            maxLength: 45
+                            type: string
+                        required:
+                        - node
+                        - tunnel
+                        type: object
+                      started:
+                        description: When it was scheduled.
+                        format: date-time
+                        maxLength: 35
+                        type: string
+                    required:
+                    - client
+                    - confirming
+                    - id
+                    - request
+                    - server
+                    - started
+                    type: object
                   serviceCIDRs:
                     description: The ranges from which Services get their cluster IPs.
                     items:
@@ -422,6 +491,84 @@ spec:
                     required:
                     - checks
                     - revision
+                    type: object
+                  since:
+                    description: When the node was given this hash. A node that went down later may have gone down because of it.
+                    format: date-time
+                    maxLength: 35
+                    type: string
+                required:
+                - hash
+                - mode
+                - policy
+                - settings
+                type: object
+              throughput:
+                description: The throughput section, and the policy that it came from.
+                properties:
+                  also:
+                    description: The other policies that have a part in it, where a section is merged.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  hash:
+                    description: The hash of the mode and the settings, which the agent reports back.
+                    maxLength: 16
+                    type: string
+                  mode:
+                    description: That policy's mode.
+                    enum:
+                    - Enforce
+                    - Audit
+                    type: string
+                  policy:
+                    description: The policy that won the section.
+                    maxLength: 253
+                    type: string
+                  settings:
+                    description: Measures the bandwidth between pairs of the selected nodes, in both modes. Each run fills their links for a moment.
+                    properties:
+                      duration:
+                        default: 3s
+                        description: How long each of a run's four transfers lasts, from 1s to 30s.
+                        maxLength: 19
+                        pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a time from 1s to 30s
+                          rule: duration(self) >= duration('1s') && duration(self) <= duration('30s')
+                      interface:
+                        default: tailscale0
+                        description: The VPN's interface.
+                        maxLength: 15
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                      interval:
+                        default: 6h
+                        description: How often each node is measured, from 1m to 720h.
+                        maxLength: 19
+                        pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a time from 1m to 720h
+                          rule: duration(self) >= duration('60s') && duration(self) <= duration('2592000s')
+                      minimum:
+                        description: The least rate through the tunnel in each direction, in bit/s, as a number or a quantity such as 2G.
+                        maxLength: 20
+                        pattern: ^[0-9]{1,12}(\.[0-9]{1,3})?(k|M|G|Ki|Mi|Gi)?$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a rate from 1k to 1000G, such as 500M
+                          rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1k')) && !quantity(string(self)).isGreaterThan(quantity('1000G'))
+                      port:
+                        default: 9588
+                        description: The TCP port that is open during a run.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
                     type: object
                   since:
                     description: When the node was given this hash. A node that went down later may have gone down because of it.
@@ -744,6 +891,96 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              throughput:
+                description: What the agent has measured.
+                properties:
+                  lastRun:
+                    description: The result of one run.
+                    properties:
+                      error:
+                        description: Why the tunnel could not be measured.
+                        maxLength: 1024
+                        type: string
+                      finished:
+                        description: When it ended.
+                        format: date-time
+                        maxLength: 35
+                        type: string
+                      id:
+                        description: That of the run.
+                        maxLength: 16
+                        type: string
+                      peer:
+                        description: The other node.
+                        maxLength: 253
+                        type: string
+                      transfers:
+                        description: Each direction, through the tunnel and, where the peer's own address can be reached, outside it.
+                        items:
+                          properties:
+                            bitsPerSecond:
+                              description: The rate at the receiver.
+                              format: uint64
+                              minimum: 0
+                              type: integer
+                            fragments:
+                              description: The IP fragments that the sender made.
+                              format: uint64
+                              minimum: 0
+                              type: integer
+                            path:
+                              description: 'The sender''s path: Outside for the baseline, and else the one that the tunnel took.'
+                              enum:
+                              - Direct
+                              - Pod
+                              - Relay
+                              - Unknown
+                              - Outside
+                              type: string
+                            retransmits:
+                              description: The segments that were sent again.
+                              format: uint64
+                              minimum: 0
+                              type: integer
+                            roundTripMicros:
+                              description: The smallest round trip that TCP saw.
+                              format: uint64
+                              minimum: 0
+                              type: integer
+                            sent:
+                              description: Whether this node was the sender.
+                              type: boolean
+                            socketDrops:
+                              description: The packets that the receiver's VPN sockets dropped.
+                              format: uint64
+                              minimum: 0
+                              type: integer
+                          required:
+                          - bitsPerSecond
+                          - fragments
+                          - path
+                          - retransmits
+                          - roundTripMicros
+                          - sent
+                          - socketDrops
+                          type: object
+                        maxItems: 4
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    required:
+                    - finished
+                    - id
+                    - peer
+                    type: object
+                  tunnelAddress:
+                    description: This node's address inside the tunnel. Without one it is not scheduled.
+                    maxLength: 45
+                    type: string
+                  unconfirmed:
+                    default: false
+                    description: The last run failed or differs from the verdict, so another is wanted soon.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec

@@ -250,6 +250,48 @@ spec:
                 required:
                 - rules
                 type: object
+              throughput:
+                description: Measures the bandwidth between pairs of the selected nodes, in both modes. Each run fills their links for a moment.
+                properties:
+                  duration:
+                    default: 3s
+                    description: How long each of a run's four transfers lasts, from 1s to 30s.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 1s to 30s
+                      rule: duration(self) >= duration('1s') && duration(self) <= duration('30s')
+                  interface:
+                    default: tailscale0
+                    description: The VPN's interface.
+                    maxLength: 15
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                    type: string
+                  interval:
+                    default: 6h
+                    description: How often each node is measured, from 1m to 720h.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 1m to 720h
+                      rule: duration(self) >= duration('60s') && duration(self) <= duration('2592000s')
+                  minimum:
+                    description: The least rate through the tunnel in each direction, in bit/s, as a number or a quantity such as 2G.
+                    maxLength: 20
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,3})?(k|M|G|Ki|Mi|Gi)?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a rate from 1k to 1000G, such as 500M
+                      rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1k')) && !quantity(string(self)).isGreaterThan(quantity('1000G'))
+                  port:
+                    default: 9588
+                    description: The TCP port that is open during a run.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                type: object
               tunnel:
                 description: Tunes the VPN's interface and those that carry it. A field that is left out is left alone.
                 properties:
@@ -512,6 +554,7 @@ spec:
                       - tunnel
                       - cilium
                       - wireguard
+                      - throughput
                       type: string
                   required:
                   - by

@@ -39,14 +39,7 @@ impl TryFrom<serde_json::Value> for Bytes {
     }
 }
 
-schema!(Bytes, {
-    "x-kubernetes-int-or-string": true, "maxLength": 20, "pattern": crate::value::QUANTITY,
-    "x-kubernetes-validations": [{
-        "rule": "isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('4Ki')) \
-                 && !quantity(string(self)).isGreaterThan(quantity('1Gi'))",
-        "message": "must be a size from 4Ki to 1Gi, such as 7500000 or 8Mi",
-    }],
-});
+schema!(Bytes, crate::value::quantity_schema("4Ki", "1Gi", "must be a size from 4Ki to 1Gi, such as 7500000 or 8Mi"));
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -27,6 +27,7 @@ pub enum ConditionType {
     TunnelTuned,
     CNICompatible,
     WireGuardConnected,
+    ThroughputMet,
 }
 
 /// One cause of a condition's status. A reason always gives the same status.

@@ -23,6 +23,7 @@ pub mod resolve;
 pub mod section;
 pub mod selector;
 pub mod split_horizon;
+pub mod throughput;
 pub mod tunnel;
 pub mod value;
 pub mod wireguard;

@@ -14,6 +14,7 @@ use crate::{
     Condition, Mode, Section,
     cilium::CiliumState,
     split_horizon::{ClusterDns, MAX_HOSTS},
+    throughput::{Measured, Run},
     value::{self, addresses},
     wireguard::{MAX_LINKS, MAX_MEMBERS, NodeKey, PublicKey},
 };
@@ -64,6 +65,12 @@ pub const MAX_SERVICE_CIDRS: usize = 16;
         type_ = "string",
         priority = 1,
         json_path = r#".status.conditions[?(@.type=="WireGuardConnected")].reason"#
+    ),
+    printcolumn(
+        name = "Throughput",
+        type_ = "string",
+        priority = 1,
+        json_path = r#".status.conditions[?(@.type=="ThroughputMet")].reason"#
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -184,6 +191,8 @@ pub struct Cluster {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_LINKS * MAX_MEMBERS), extend("x-kubernetes-list-type" = "atomic"))]
     pub peer_keys: Vec<NodeKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
 }
 
 /// What the node's agent did with the spec, and what it observes.
@@ -199,6 +208,8 @@ pub struct NodeStatus {
     /// This node's WireGuard public key. The private one never leaves the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_key: Option<PublicKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throughput: Option<Measured>,
     /// Delivery: each section that the agent holds. A section leaves the list once it is reverted.
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub sections: Vec<Delivery>,

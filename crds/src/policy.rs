@@ -12,6 +12,7 @@ use crate::{
     guard::Guard,
     selector::Selector,
     split_horizon::SplitHorizon,
+    throughput::Throughput,
     tunnel::Tunnel,
     value::{self, Invalid, List},
     wireguard::{self, Link, MAX_LINKS},
@@ -81,6 +82,8 @@ pub struct PolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["interface"]))]
     pub wireguard: Option<List<Link, MAX_LINKS>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throughput: Option<Throughput>,
 }
 
 impl PolicySpec {

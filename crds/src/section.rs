@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 use crate::{
-    ConditionType, PolicySpec, buffers::Buffers, cilium::Cilium, guard::Guard, split_horizon::Proof, tunnel::Tunnel,
-    wireguard::NodeLinks,
+    ConditionType, PolicySpec, buffers::Buffers, cilium::Cilium, guard::Guard, split_horizon::Proof,
+    throughput::Throughput, tunnel::Tunnel, wireguard::NodeLinks,
 };
 
 /// A part of a policy that is won, delivered and reverted as a whole.
@@ -37,6 +37,7 @@ pub enum Section {
     Tunnel,
     Cilium,
     Wireguard,
+    Throughput,
 }
 
 impl Section {
@@ -53,12 +54,13 @@ impl Section {
             Self::Tunnel => &[ConditionType::TunnelTuned, ConditionType::CNICompatible],
             Self::Cilium => &[ConditionType::CNICompatible],
             Self::Wireguard => &[ConditionType::WireGuardConnected],
+            Self::Throughput => &[ConditionType::ThroughputMet],
         }
     }
 
     /// Whether the section means nothing to an agent that runs from a file.
     pub fn needs_cluster(self) -> bool {
-        matches!(self, Self::SplitHorizon | Self::Cilium)
+        matches!(self, Self::SplitHorizon | Self::Cilium | Self::Throughput)
     }
 
     /// What a policy says for this section, if it has it.
@@ -70,6 +72,7 @@ impl Section {
             Self::Tunnel => json!(spec.tunnel),
             Self::Cilium => json!(spec.cilium),
             Self::Wireguard => json!(spec.wireguard),
+            Self::Throughput => json!(spec.throughput),
         };
         (!settings.is_null()).then_some(settings)
     }
@@ -83,6 +86,7 @@ impl Section {
             Self::Tunnel => generator.subschema_for::<Tunnel>(),
             Self::Cilium => generator.subschema_for::<Cilium>(),
             Self::Wireguard => generator.subschema_for::<NodeLinks>(),
+            Self::Throughput => generator.subschema_for::<Throughput>(),
         }
     }
 }

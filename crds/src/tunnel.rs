@@ -74,7 +74,7 @@ reasons! {
         OffloadUnsupported => False,
         /// `interface` is neither a TUN device nor a WireGuard link, and was refused. Name the VPN's own.
         NotATunnel => False,
-        /// The interface does not exist. Start the VPN; it is tuned as soon as it appears.
+        /// The interface is absent or down. Start the VPN; it is tuned as soon as it appears.
         NoInterface => Unknown,
         /// There is no route to a peer and no default route, so what the underlay can carry is not known.
         NoUnderlay => Unknown,

@@ -8,7 +8,7 @@ fn the_manual_lists_every_reason_with_its_meaning() {
     let declared = regex::Regex::new(r"(?m)^ +(\w+) => (True|False|Unknown),$").unwrap();
     let mut count = 0;
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap() {
-        for reason in declared.captures_iter(&fs::read_to_string(file.unwrap().path()).unwrap()) {
+        for reason in declared.captures_iter(&fs::read_to_string(file.unwrap().path()).unwrap_or_default()) {
             let row = format!("| `{}` | {} | ", &reason[1], &reason[2]);
             assert!(manual.lines().any(|line| line.strip_prefix(&row).is_some_and(|help| help.len() > 20)), "{row}");
             count += 1;

@@ -73,6 +73,32 @@ impl Lab {
         self.lan().wait_for("kubectl get mpp,mpn");
     }
 
+    /// Makes a Node for host `n`, as its kubelet would.
+    pub fn register(&self, n: u8) {
+        let status = format!("{{addresses: [{{type: InternalIP, address: 10.77.0.1{n}}}]}}");
+        self.lan()
+            .feed(
+                "kubectl create -f -",
+                &format!("apiVersion: v1\nkind: Node\nmetadata: {{name: n{n}}}\nstatus: {status}"),
+            )
+            .success();
+    }
+
+    /// Runs the agent of node `n` as a plain process.
+    pub fn spawn_agent(&self, n: u8) -> Daemon {
+        self.node(n).spawn(&format!("meshpath-agent run --node-name n{n} --metrics-ip 127.0.0.1"))
+    }
+
+    /// Sets MeshPath up on a bare cluster, and returns the agents.
+    pub fn spawn_agents<const N: usize>(&self, nodes: [u8; N]) -> [Daemon; N] {
+        self.install_crds();
+        self.spawn_operator();
+        nodes.map(|n| {
+            self.register(n);
+            self.spawn_agent(n)
+        })
+    }
+
     /// Runs the operator as a plain process, for a lab that has no kubelet.
     pub fn spawn_operator(&self) -> Daemon {
         self.lan().spawn(&format!("{} run", binary("meshpath-operator").display()))

@@ -36,6 +36,11 @@ impl Lab {
         Plan::new("api", 0)
     }
 
+    /// Those two, and hosts with no kubelet, for [`Lab::spawn_agents`]. It starts sooner than a cluster.
+    pub fn bare_cluster(nodes: u8) -> Plan {
+        Plan::new("api", nodes)
+    }
+
     /// Throwaway hosts on a LAN, with the overlay and no Kubernetes. They start in a fraction of a second.
     pub fn hosts(count: u8) -> Plan {
         Plan::new("none", count)

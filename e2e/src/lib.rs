@@ -17,6 +17,7 @@ mod cluster;
 pub mod dns;
 pub mod guest;
 mod host;
+pub mod iperf;
 mod lab;
 pub mod probe;
 pub mod tailnet;

@@ -9,6 +9,8 @@ use crate::{Host, Lab, wait};
 
 /// The port that tailscaled listens on, on every node.
 pub const PORT: u16 = 41641;
+pub const LAN: &[&str] = &["eth0"];
+pub const OVERLAY: &[&str] = &["flannel.1", "flannel-v6.1"];
 
 pub struct Pair([Host; 2]);
 
@@ -76,6 +78,13 @@ impl Pair {
         let result = action();
         self.on_both("nft delete table inet lab");
         result
+    }
+
+    /// Limits what both nodes send on these links.
+    pub fn shape(&self, links: &[&str], megabits: u32) {
+        for link in links {
+            self.on_both(&format!("tc qdisc replace dev {link} root tbf rate {megabits}mbit burst 128kb latency 30ms"));
+        }
     }
 
     pub fn mark(&self) -> Mark {

@@ -45,6 +45,7 @@ pub fn run(paths: Paths, source: Option<&Source>, output: Output) -> Result<bool
 /// What an agent here enforces, and for every other section what suits most hosts.
 fn usual(host: &Host) -> Result<NodeSpec, Error> {
     let mut spec = host.store.read(State::confirmed);
+    spec.set(Section::Throughput, None);
     let network = host.network()?;
     let has_pods = cni::discover(&network, &spec.cluster) != cni::PodRanges::default();
     let size = format!("{}Mi", buffers::ASKED_FOR.0 >> 20);

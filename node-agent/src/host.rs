@@ -1,6 +1,9 @@
 //! What all workers share: the state file, and views of the host that are costly to take.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Weak},
+};
 
 use meshpath_crds::condition::clip;
 use meshpath_telemetry::events::Notice;
@@ -8,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use crate::{
+    engine::Bells,
     error::{Context, Error},
     guard::Writers,
     kernel::{network::Network, sysctl::Sysctls},
@@ -40,23 +44,27 @@ pub struct Host {
     pub writers: Mutex<Writers>,
     /// Events to publish. When they come faster than that, the oldest are dropped.
     pub notices: broadcast::Sender<Notice>,
+    pub bells: Bells,
+    this: Weak<Self>,
     network: Mutex<Option<Arc<Network>>>,
     sockets: Mutex<vpn::SocketFinder>,
 }
 
 impl Host {
     /// A host that may be changed. Only one process at a time can hold it.
-    pub fn lock(paths: Paths) -> Result<Self, Error> {
+    pub fn lock(paths: Paths) -> Result<Arc<Self>, Error> {
         Ok(Self::new(Store::open(&paths.state_dir)?, paths))
     }
 
     /// A host to look at, which needs no lock and saves nothing.
-    pub fn look(paths: Paths) -> Self {
+    pub fn look(paths: Paths) -> Arc<Self> {
         Self::new(Store::copy_of(&paths.state_dir), paths)
     }
 
-    fn new(store: Store, paths: Paths) -> Self {
-        Self {
+    fn new(store: Store, paths: Paths) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            bells: Bells::default(),
             store,
             sysctls: Sysctls(paths.sysctl_dir),
             keys: Keys { state_dir: paths.state_dir, preshared_dir: paths.preshared_key_dir },
@@ -65,7 +73,12 @@ impl Host {
             notices: broadcast::Sender::new(8),
             network: Mutex::default(),
             sockets: Mutex::default(),
-        }
+        })
+    }
+
+    /// A handle for a thread that outlives one pass.
+    pub fn shared(&self) -> Weak<Self> {
+        self.this.clone()
     }
 
     /// Logs something that happened and, in a cluster, publishes it as an Event.
@@ -97,7 +110,7 @@ impl Host {
 #[cfg(test)]
 impl Host {
     /// A host whose paths lead nowhere.
-    pub fn for_tests() -> Self {
+    pub fn for_tests() -> Arc<Self> {
         let nowhere = PathBuf::from("/nonexistent");
         Self::look(Paths {
             state_dir: nowhere.clone(),

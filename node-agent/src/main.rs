@@ -26,6 +26,7 @@ mod split_horizon;
 mod standalone;
 mod state;
 mod terminal;
+mod throughput;
 mod tunnel;
 mod vpn;
 mod wireguard;

@@ -39,13 +39,13 @@ pub fn apply(paths: &Paths, source: &Source) -> Result<bool, Error> {
         eprintln!("error: a section was refused, so nothing was changed");
         return Ok(false);
     }
-    let reports = engine::once(spec, Authority::Explicit, &Host::lock(paths.clone())?)?;
+    let reports = engine::once(spec, Authority::Explicit, &*Host::lock(paths.clone())?)?;
     print(&table(&reports))?;
     Ok(reports.deliveries().all(|delivery| delivery.state == DeliveryState::Applied))
 }
 
 pub fn revert(paths: Paths) -> Result<bool, Error> {
-    let reports = engine::once(NodeSpec::default(), Authority::Explicit, &Host::lock(paths)?)?;
+    let reports = engine::once(NodeSpec::default(), Authority::Explicit, &*Host::lock(paths)?)?;
     let clean = reports.findings().next().is_none();
     print(&if clean { "Reverted.\n".to_owned() } else { table(&reports) })?;
     Ok(clean)

@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use meshpath_crds::{Assignment, NodeSpec, node::Cluster};
+use meshpath_crds::{Assignment, NodeSpec, node::Cluster, throughput::Outcome};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,9 @@ pub struct State {
     /// By the name of the setting.
     originals: BTreeMap<String, Original>,
     pub guard: guard::Memory,
+    /// The last few throughput runs, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<Outcome>,
 }
 
 /// The specs of one section.

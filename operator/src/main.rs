@@ -12,6 +12,7 @@ mod cilium;
 mod controller;
 mod plan;
 mod split_horizon;
+mod throughput;
 mod vitals;
 mod watch;
 mod wireguard;

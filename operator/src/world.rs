@@ -11,6 +11,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use meshpath_crds::{
     NodeSpec, NodeStatus, PolicySpec, PolicyStatus,
     selector::Labels,
+    throughput::MEASURE_NOW,
     value::{self, Invalid},
 };
 
@@ -51,6 +52,8 @@ pub struct Policy {
     pub spec: Result<PolicySpec, Invalid>,
     /// Known even when the spec cannot be read.
     pub has_split_horizon: bool,
+    /// A hash of the annotation that asks for a round of measurements.
+    pub measure_now: String,
     pub status: PolicyStatus,
 }
 
@@ -59,6 +62,7 @@ impl From<DynamicObject> for Policy {
         Self {
             uid: object.uid().unwrap_or_default(),
             version: object.resource_version().unwrap_or_default(),
+            measure_now: value::hash(&serde_json::json!(object.annotations().get(MEASURE_NOW))),
             generation: object.metadata.generation.unwrap_or_default(),
             deleted_at: object.metadata.deletion_timestamp.map(|time| time.0),
             finalizers: object.metadata.finalizers.unwrap_or_default(),

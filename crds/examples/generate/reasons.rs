@@ -1,6 +1,8 @@
 //! `docs/reasons.md`, from the doc comments of the reason enums.
 
-use meshpath_crds::{Reason, buffers, condition, guard, neighbours, paths, policy, split_horizon, tunnel, wireguard};
+use meshpath_crds::{
+    Reason, buffers, condition, guard, neighbours, paths, policy, split_horizon, throughput, tunnel, wireguard,
+};
 
 const GROUPS: &[(&str, &[Reason])] = &[
     ("Policy: Ready, Reconciling and Stalled", policy::DeliveryReason::ALL),
@@ -14,6 +16,7 @@ const GROUPS: &[(&str, &[Reason])] = &[
     ("Node: TunnelTuned", tunnel::TunnelReason::ALL),
     ("Node: CNICompatible", neighbours::CniReason::ALL),
     ("Node: WireGuardConnected", wireguard::WireGuardReason::ALL),
+    ("Node: ThroughputMet", throughput::ThroughputReason::ALL),
 ];
 
 pub fn page() -> String {

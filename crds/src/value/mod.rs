@@ -1,11 +1,16 @@
 //! Values that cannot be wrong once parsed.
 
+mod units;
+
 use std::{borrow::Cow, fmt, ops::Deref};
 
 use ipnet::IpNet;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+pub use self::units::Span;
+pub(crate) use self::units::{quantity, quantity_schema};
 
 /// Why a value was refused. The text starts with the field's path where that is known.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -24,13 +29,16 @@ pub fn decode<T: DeserializeOwned>(field: &str, json: &serde_json::Value) -> Res
 
 /// Gives a type a hand-written schema.
 macro_rules! schema {
-    ($name:ty, $($schema:tt)+) => {
+    ($name:ty, {$($schema:tt)+}) => {
+        $crate::value::schema!($name, schemars::json_schema!({$($schema)+}));
+    };
+    ($name:ty, $schema:expr) => {
         impl schemars::JsonSchema for $name {
             fn schema_name() -> std::borrow::Cow<'static, str> {
                 stringify!($name).into()
             }
             fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!($($schema)+)
+                $schema
             }
         }
     };
@@ -205,6 +213,10 @@ pub struct Within<const MIN: u16, const MAX: u16>(u16);
 pub type Port = Within<1, 65535>;
 
 impl<const MIN: u16, const MAX: u16> Within<MIN, MAX> {
+    pub(crate) const fn of(number: u16) -> Self {
+        Self(number)
+    }
+
     pub fn get(&self) -> u16 {
         self.0
     }
@@ -234,26 +246,8 @@ pub fn overlap(a: &IpNet, b: &IpNet) -> bool {
     a.contains(b) || b.contains(a)
 }
 
-/// The Kubernetes quantities that make sense here. `8m` is left out: it means 0.008, and is always a typo.
-pub(crate) const QUANTITY: &str = r"^[0-9]{1,12}(\.[0-9]{1,3})?(k|M|G|Ki|Mi|Gi)?$";
-
-/// Reads an integer or a [`QUANTITY`], rounding up as Kubernetes does.
-pub(crate) fn quantity(json: &serde_json::Value) -> Option<u64> {
-    let Some(text) = json.as_str() else { return json.as_u64() };
-    regex::Regex::new(QUANTITY).ok()?.find(text)?;
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit: u64 = match &text[number.len()..] {
-        "k" => 1_000,
-        "M" => 1_000_000,
-        "G" => 1_000_000_000,
-        "Ki" => 1 << 10,
-        "Mi" => 1 << 20,
-        "Gi" => 1 << 30,
-        _ => 1,
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let thousandths: u64 = format!("{whole}{fraction:0<3}").parse().ok()?;
-    Some(thousandths.checked_mul(unit)?.div_ceil(1000))
+pub(crate) fn address(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "maxLength": 45})
 }
 
 /// The schema of a list of addresses or ranges that the operator writes.

@@ -1,11 +1,11 @@
-//! `make demo`: two faults on a real cluster, one policy, and the same two checks again.
+//! `make demo`: the faults on a real cluster, one policy, and the same checks again.
 
 use std::{fs, process, time::Duration};
 
 use indicatif::ProgressBar;
 use meshpath_e2e::{
-    Host, Lab, checkout, dns,
-    tailnet::{Pair, on_pod_network},
+    Host, Lab, checkout, dns, policy,
+    tailnet::{LAN, OVERLAY, Pair, on_pod_network},
     wait,
 };
 
@@ -13,6 +13,8 @@ const EXAMPLE: &str = "examples/k3s-flannel.yaml";
 const NAME: &str = "app.k3s.example.com";
 const INGRESS: &str = "10.43.0.80";
 const ROUNDS: usize = 10;
+const MEASURE: &str = "{throughput: {duration: 1s, minimum: 30M}, \
+    nodeSelector: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n1, n2]}]}}";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     clean_up_on_ctrl_c()?;
@@ -36,8 +38,21 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     show(&pod, "pod", &format!("getent ahostsv4 {NAME} | sed -n 1p"));
     println!("  That is n1's tailnet address. The ingress is next door, at {INGRESS}.");
 
-    heading("Install MeshPath, and apply one policy");
+    heading("Install MeshPath, and measure what fault 1 costs");
     step("Loading the image, and kubectl apply -k config/default", |_| lab.install());
+    println!(
+        "  These links are shaped, the LAN to 80 Mbit/s and the overlay to 10, to stand in for what real NICs show."
+    );
+    pair.shape(LAN, 80);
+    pair.shape(OVERLAY, 10);
+    pair.with_links_closed(LAN, || {
+        step("Holding n1 and n2 on the pod path", |_| pair.choose_until("a pod path", on_pod_network));
+        show(&lab.node(1), "n1", "ping -c 3 -i 0.2 -q 100.64.0.2 | tail -n 2");
+        lab.apply(&policy("measure", MEASURE));
+        verdict(&lab, "False");
+    });
+
+    heading("Apply one policy");
     println!("{}", indent(&fs::read_to_string(checkout().join(EXAMPLE))?));
     show(&lab.lan(), "", &format!("kubectl apply -f {EXAMPLE}"));
     step("Waiting for every node to see the effect", |_| {
@@ -53,6 +68,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     pair.choose_until("the LAN path", |path| !on_pod_network(path));
     show(&lab.node(1), "n1", "tailscale status");
 
+    show(&lab.lan(), "", "kubectl annotate meshpathpolicy measure meshpath.io/measure-now=guarded");
+    verdict(&lab, "True");
+
     heading("Fault 2 is gone");
     wait::until_eq(NAME, || dns::glibc(&pod, NAME), &[INGRESS]);
     show(&pod, "pod", &format!("getent ahostsv4 {NAME} | sed -n 1p"));
@@ -60,9 +78,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     heading("What each node reports");
     show(&lab.lan(), "", "kubectl describe meshpathpolicy default");
     show(&lab.lan(), "", "kubectl get meshpathnodes");
-    println!(
-        "  These nodes are containers, and the buffer limits belong to this machine, which the demo leaves alone."
-    );
 
     heading("Done. `make lab-up` starts the same lab and keeps it for you to explore");
     step("Removing the lab", |_| drop(lab));
@@ -81,6 +96,11 @@ fn clean_up_on_ctrl_c() -> Result<(), ctrlc::Error> {
         Lab::stop_all();
         process::exit(130);
     })
+}
+
+fn verdict(lab: &Lab, expected: &str) {
+    let verdict = step("Measuring twice", |_| lab.wait_for("mpn n1", "ThroughputMet", expected));
+    println!("  ThroughputMet on n1: {verdict}");
 }
 
 fn count_pod_paths(pair: &Pair) -> usize {

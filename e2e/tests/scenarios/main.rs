@@ -22,6 +22,7 @@ mod neighbours;
 mod paths;
 mod split_horizon;
 mod standalone;
+mod throughput;
 mod tunnel;
 mod validation;
 mod wireguard;

@@ -13,7 +13,7 @@ use meshpath_e2e::{
     wait,
 };
 
-const SECTIONS: &str = "guard: {}, buffers: {rmemMax: 7Mi}, splitHorizon: {rules: [{hosts: [app.k3s.example.com], \
+const SECTIONS: &str = "guard: {}, throughput: {duration: 1s}, buffers: {rmemMax: 7Mi}, splitHorizon: {rules: [{hosts: [app.k3s.example.com], \
     service: {namespace: ingress-nginx, name: ingress-nginx-controller}}]}";
 
 #[test]
@@ -30,6 +30,8 @@ fn a_cluster_reports_through_status_events_and_metrics() {
     let lab = Lab::cluster(2).tailnet().coredns("1.14").start();
     let pair = Pair::of(&lab);
     lab.install();
+    // So that a busy machine cannot make one direction far slower than the other.
+    pair.shape(&["eth0"], 40);
 
     let traffic = Stream::to_echo(&lab.node(1), 7000, "100.64.0.2");
     pair.with_links_closed(&["eth0"], || {
@@ -38,6 +40,10 @@ fn a_cluster_reports_through_status_events_and_metrics() {
         assert!(lab.wait_for("mpn n1", "PathsClean", "False/OnPodPath").contains("n2 ("));
     });
     lab.deliver("default", &format!("{{{SECTIONS}}}"));
+    for node in ["mpn n1", "mpn n2"] {
+        lab.wait_for(node, "PathsClean", "True");
+        lab.wait_for(node, "ThroughputMet", "True");
+    }
     lab.wait_for("mpp default", "Compliant", "True");
     assert!(
         lab.wait_for("mpn n2", "SplitHorizonServed", "True")

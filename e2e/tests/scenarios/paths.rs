@@ -3,14 +3,11 @@
 use meshpath_e2e::{
     Host, Lab, guest, policy,
     probe::{self, Stream},
-    tailnet::{Pair, on_pod_network},
+    tailnet::{LAN, OVERLAY, Pair, on_pod_network},
     wait,
 };
 
 use crate::standalone::{RUN, check, wait_for_reason, write_policy};
-
-const LAN: &[&str] = &["eth0"];
-const OVERLAY: &[&str] = &["flannel.1", "flannel-v6.1"];
 
 /// The switches in a daemon's own log, without repeats of one address.
 fn logged_switches(host: &Host) -> f64 {

@@ -1,7 +1,7 @@
 //! The tunnel's MTU and offloads, with real tailscaled.
 
 use meshpath_e2e::{
-    Host, Lab,
+    Host, Lab, iperf,
     tailnet::{Pair, on_pod_network},
     wait,
 };
@@ -19,21 +19,16 @@ fn start() -> Lab {
     lab
 }
 
-/// Sends TCP from n1 to n2 for two seconds, and returns the bytes that arrived and the fragments that n1 made.
-fn bulk(lab: &Lab) -> (u64, u64) {
+/// Sends TCP from n1 to n2 for two seconds, and returns the Mbit/s that arrived and the fragments that n1 made.
+fn bulk(lab: &Lab) -> (f64, u64) {
     let fragments = || -> u64 {
         lab.node(1)
             .sh("nstat -asz IpFragCreates Ip6FragCreates | awk '/^Ip/ { n += $2 } END { print n }'")
             .parse()
             .unwrap()
     };
-    let server = lab.node(2).spawn("iperf3 --server");
-    lab.node(2).wait_for("ss -ltn | grep :5201");
-    lab.node(1).wait_for("ping -c1 -W1 100.64.0.2");
     let before = fragments();
-    let result = lab.node(1).json("iperf3 --client 100.64.0.2 --time 2 --json");
-    server.stop();
-    (result["end"]["sum_received"]["bytes"].as_u64().unwrap(), fragments() - before)
+    (iperf::megabits(&lab.node(1), &lab.node(2), "100.64.0.2", "--time 2"), fragments() - before)
 }
 
 #[test]
@@ -64,9 +59,9 @@ fn auto_carries_bulk_tcp_where_1500_stops_it() {
         host.spawn(RUN);
         wait::until_eq("the MTU", || mtu(host), "1420");
     }
-    let (bytes, fragments) = bulk(&lab);
-    println!("{stalled} bytes at 1500, and {bytes} at 1420");
-    assert!(bytes > 10 << 20 && bytes > 20 * stalled && fragments == 0, "{fragments} fragments");
+    let (rate, fragments) = bulk(&lab);
+    println!("{stalled} Mbit/s at 1500, and {rate} at 1420");
+    assert!(rate > 20.0 && rate > 20.0 * stalled && fragments == 0, "{fragments} fragments");
 
     hosts[0].sh("tailscaled.sh restart");
     wait::until_eq("the MTU of the new interface", || mtu(&hosts[0]), "1420");
@@ -78,17 +73,16 @@ fn auto_carries_bulk_tcp_where_1500_stops_it() {
 fn auto_follows_a_narrow_route_and_backs_off_from_a_black_hole() {
     let lab = start();
     let host = lab.node(1);
-    host.wait_for("ping -c1 -W1 100.64.0.2");
+    host.spawn("ping -i 0.5 100.64.0.2");
 
     host.sh("ip route add 10.77.0.12 dev eth0 mtu 1400; ip route add fd77::12 dev eth0 mtu 1400");
-    apply(&host, "{tunnel: {mtu: Auto}}").success();
-    assert_eq!(mtu(&host), "1320");
-    host.sh("ip route delete 10.77.0.12; ip route delete fd77::12");
+    write_policy(&host, "{tunnel: {mtu: Auto}}");
+    let agent = host.spawn(RUN);
+    wait::until_eq("the MTU", || mtu(&host), "1320");
 
     // A switch drops what is too large for its port, and tells nobody.
     lab.lan().sh("ip link set n2 mtu 1400");
-    host.spawn("ping -i 0.5 100.64.0.2");
-    let agent = host.spawn(RUN);
+    host.sh("ip route delete 10.77.0.12; ip route delete fd77::12");
     wait_for_reason(&host, "TunnelTuned", "PeerCannotTakeMTU");
     assert!(agent.log().contains("n2 answered small packets"));
     assert_eq!(mtu(&host), "1280");

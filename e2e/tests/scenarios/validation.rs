@@ -49,6 +49,9 @@ fn bad_specs() -> Vec<(String, &'static str)> {
         ("{tunnel: {mtu: auto}}".into(), "spec.tunnel.mtu"),
         ("{tunnel: {interface: '../eth0'}}".into(), "spec.tunnel.interface"),
         ("{cilium: {devices: ['eth0 tailscale0']}}".into(), "spec.cilium.devices[0]"),
+        ("{throughput: {interval: 5s}}".into(), "spec.throughput.interval"),
+        ("{throughput: {duration: 1h}}".into(), "spec.throughput.duration"),
+        ("{throughput: {minimum: 2Gbit}}".into(), "spec.throughput.minimum"),
         ("{mode: Dry}".into(), "spec.mode"),
         ("{guard: {podCidrs: [10.42.0.0/16]}}".into(), "spec.guard.podCidrs"),
         ("{gaurd: {}}".into(), "spec.gaurd"),
@@ -57,7 +60,7 @@ fn bad_specs() -> Vec<(String, &'static str)> {
 
 /// The edges of what is allowed, so that refusing everything cannot pass.
 const GOOD_SPEC: &str = "{mode: Audit, guard: {podCIDRs: [172.16.0.0/12, '2001:db8:42::/56'], excludedPorts: [1, 65535]}, \
-    tunnel: {mtu: Auto}, cilium: {mtu: 1280, devices: [ens+]}, \
+    throughput: {interval: 1h30m, minimum: 2G}, tunnel: {mtu: Auto}, cilium: {mtu: 1280, devices: [ens+]}, \
     buffers: {rmemMax: 4096, wmemMax: 1Gi}, nodeSelector: {matchExpressions: [{key: a.b/c, operator: DoesNotExist}]}}";
 
 #[test]

@@ -60,12 +60,19 @@ pub fn next(
         observed_generation: seen.generation,
         agent_pod: pod.map(str::to_owned),
         public_key: reports.published(|published| published.public_key.clone()),
+        throughput: reports.published(|published| published.throughput.clone()),
         sections: reports.deliveries().cloned().collect(),
         conditions: conditions.into_iter().map(|condition| condition.following(&old.conditions)).collect(),
     };
     let delivery = |status: &NodeStatus| {
         let sections = status.sections.iter().map(|s| (s.name.clone(), s.policy.clone(), s.hash.clone()));
-        (status.observed_generation, status.agent_pod.clone(), status.public_key.clone(), sections.collect::<Vec<_>>())
+        (
+            status.observed_generation,
+            status.agent_pod.clone(),
+            status.public_key.clone(),
+            status.throughput.clone(),
+            sections.collect::<Vec<_>>(),
+        )
     };
     let verdicts = |status: &NodeStatus| {
         let conditions = status.conditions.iter().map(|c| (c.kind.clone(), c.status, c.reason.clone()));

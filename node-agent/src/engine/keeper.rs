@@ -73,13 +73,8 @@ impl<E: Enforcer> Worker for Keeper<E> {
             state,
             message: (state != DeliveryState::Applied).then(|| clip(&finding.message)),
         });
-        Report {
-            serial: orders.serial,
-            condition: E::SECTION.conditions()[0],
-            finding,
-            delivery,
-            published: self.enforcer.publish(),
-        }
+        let published = given.map(|_| self.enforcer.publish()).unwrap_or_default();
+        Report { serial: orders.serial, condition: E::SECTION.conditions()[0], finding, delivery, published }
     }
 }
 

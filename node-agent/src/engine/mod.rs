@@ -19,7 +19,7 @@ pub use self::{
     keeper::{Enforcer, Keeper},
     observer::{Observer, Watch},
     report::{Finding, Published, Report, Reports},
-    wake::Change,
+    wake::{Bells, Change},
 };
 use crate::{
     buffers::Buffers,
@@ -31,6 +31,7 @@ use crate::{
     paths::Paths,
     split_horizon::SplitHorizon,
     state::State,
+    throughput::Throughput,
     tunnel::Tunnel,
     wireguard::WireGuard,
 };
@@ -51,6 +52,7 @@ fn workers() -> Vec<Box<dyn Worker>> {
         Keeper::<WireGuard>::boxed(),
         Keeper::<Tunnel>::boxed(),
         Keeper::<Cilium>::boxed(),
+        Keeper::<Throughput>::boxed(),
         Watch::<Neighbours>::boxed(),
     ]
 }
@@ -94,26 +96,28 @@ pub fn once(spec: NodeSpec, authority: Authority, host: &Host) -> Result<Reports
 pub struct Engine {
     host: Arc<Host>,
     orders: watch::Sender<Arc<Orders>>,
-    bells: Arc<wake::Bells>,
     pub reports: watch::Receiver<Reports>,
 }
 
 impl Engine {
     /// Starts the workers on the given spec or, without one, on the confirmed spec in the state file.
-    pub fn start(host: Host, spec: Option<NodeSpec>, http: &meshpath_telemetry::http::Options) -> Result<Self, Error> {
-        let host = Arc::new(host);
+    pub fn start(
+        host: Arc<Host>,
+        spec: Option<NodeSpec>,
+        http: &meshpath_telemetry::http::Options,
+    ) -> Result<Self, Error> {
         let authority = if spec.is_some() { Authority::Explicit } else { Authority::Remembered };
         let spec = spec.unwrap_or_else(|| host.store.read(State::confirmed));
         let orders = watch::Sender::new(Arc::new(Orders { spec, authority, serial: 0 }));
 
         let workers = workers();
         let (publish, reports) = watch::channel(Reports(vec![None; workers.len()]));
-        let (bells, ears) = wake::Bells::new(workers.iter().map(|worker| worker.wakes_on()));
         // Subscribing comes before the first pass, so that no change falls between the two.
-        wake::listen(&host, &bells)?;
+        wake::listen(&host)?;
         let vitals = Arc::new(vitals::Vitals::new(reports.clone()));
         http.serve(vitals.clone());
-        for (index, (worker, ear)) in workers.into_iter().zip(ears).enumerate() {
+        for (index, worker) in workers.into_iter().enumerate() {
+            let ear = host.bells.subscribe(worker.wakes_on());
             let (host, orders, publish, vitals) = (host.clone(), orders.subscribe(), publish.clone(), vitals.clone());
             spawn(worker.name(), move || {
                 work(worker, &host, &orders, &ear, &vitals.busy_since[index], |report| {
@@ -121,7 +125,7 @@ impl Engine {
                 });
             })?;
         }
-        Ok(Self { host, orders, bells, reports })
+        Ok(Self { host, orders, reports })
     }
 
     /// Gives the workers an explicit spec, and returns the serial that their reports on it will carry.
@@ -135,7 +139,7 @@ impl Engine {
         }
         let serial = current.serial + 1;
         self.orders.send_replace(Arc::new(Orders { spec, authority: Authority::Explicit, serial }));
-        self.bells.ring_all();
+        self.host.bells.ring_all();
         serial
     }
 }

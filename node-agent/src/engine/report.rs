@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use meshpath_crds::{Condition, ConditionType, Reason, Status, node::Delivery, wireguard::PublicKey};
+use meshpath_crds::{
+    Condition, ConditionType, Reason, Status, node::Delivery, throughput::Measured, wireguard::PublicKey,
+};
 use meshpath_telemetry::metrics::Sample;
 
 /// A judgement: the evidence, and for a failure the next step.
@@ -45,6 +47,7 @@ impl Finding {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Published {
     pub public_key: Option<PublicKey>,
+    pub throughput: Option<Measured>,
 }
 
 /// The result of one pass of one worker.

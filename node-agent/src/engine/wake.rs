@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
+
 use super::{THREAD_PREFIX, spawn};
 use crate::{
     error::{Context, Error},
@@ -26,40 +28,39 @@ pub enum Change {
     Network,
     /// One of our nftables tables.
     Nftables,
+    RunFinished,
 }
 
 /// One bell for each worker. Rings that come during a pass add up to one more pass.
-pub struct Bells(Vec<(&'static [Change], mpsc::SyncSender<()>)>);
+#[derive(Default)]
+pub struct Bells(Mutex<Vec<(&'static [Change], mpsc::SyncSender<()>)>>);
 
 impl Bells {
-    pub fn new(interests: impl Iterator<Item = &'static [Change]>) -> (Arc<Self>, Vec<mpsc::Receiver<()>>) {
-        let pairs = interests.map(|changes| {
-            let (bell, ear) = mpsc::sync_channel(1);
-            ((changes, bell), ear)
-        });
-        let (bells, ears) = pairs.unzip();
-        (Arc::new(Self(bells)), ears)
+    pub fn subscribe(&self, changes: &'static [Change]) -> mpsc::Receiver<()> {
+        let (bell, ear) = mpsc::sync_channel(1);
+        self.0.lock().push((changes, bell));
+        ear
     }
 
     pub fn ring(&self, change: Change) {
-        for (_, bell) in self.0.iter().filter(|(changes, _)| changes.contains(&change)) {
+        for (_, bell) in self.0.lock().iter().filter(|(changes, _)| changes.contains(&change)) {
             let _ = bell.try_send(());
         }
     }
 
     pub fn ring_all(&self) {
-        for (_, bell) in &self.0 {
+        for (_, bell) in self.0.lock().iter() {
             let _ = bell.try_send(());
         }
     }
 }
 
-pub fn listen(host: &Arc<Host>, bells: &Arc<Bells>) -> Result<(), Error> {
-    listen_to_network(host.clone(), bells.clone())?;
-    listen_to_nftables(host.clone(), bells.clone())
+pub fn listen(host: &Arc<Host>) -> Result<(), Error> {
+    listen_to_network(host.clone())?;
+    listen_to_nftables(host.clone())
 }
 
-fn listen_to_nftables(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
+fn listen_to_nftables(host: Arc<Host>) -> Result<(), Error> {
     let mut commits = match Commits::subscribe() {
         Err(error) if nftables::is_unsupported(&error) => return Ok(()),
         other => other.to("subscribe to nftables changes")?,
@@ -67,7 +68,7 @@ fn listen_to_nftables(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
     forever("nft-events", move || {
         let commit = commits.wait()?;
         let Some((pid, name)) = commit.writer else {
-            bells.ring(Change::Nftables);
+            host.bells.ring(Change::Nftables);
             return Ok(());
         };
         let foreign = !name.starts_with(THREAD_PREFIX);
@@ -76,7 +77,7 @@ fn listen_to_nftables(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
             host.writers.lock().damaged_by(&name);
         }
         if commit.tables.iter().any(|table| table.starts_with("meshpath")) {
-            bells.ring(Change::Nftables);
+            host.bells.ring(Change::Nftables);
         }
         if !(damages || commit.rewrites_filter) {
             return Ok(());
@@ -90,7 +91,7 @@ fn listen_to_nftables(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
     })
 }
 
-fn listen_to_network(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
+fn listen_to_network(host: Arc<Host>) -> Result<(), Error> {
     let mut changes = NetworkChanges::subscribe().to("subscribe to link and route changes")?;
     let (notify, settle) = mpsc::sync_channel(1);
     forever("route-events", move || {
@@ -101,7 +102,7 @@ fn listen_to_network(host: Arc<Host>, bells: Arc<Bells>) -> Result<(), Error> {
     spawn("route-settle", move || {
         for () in settle {
             host.forget_network();
-            bells.ring(Change::Network);
+            host.bells.ring(Change::Network);
             std::thread::sleep(NETWORK_SETTLE);
         }
     })

@@ -1,12 +1,15 @@
-//! UDP sockets, as `ss -uam` shows them.
+//! Sockets, as `ss` shows them.
 
-use std::{fs, io, os::fd::OwnedFd};
+use std::{fs, io, net::SocketAddr, os::fd::OwnedFd};
 
 use netlink_bindings::inet_diag;
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
-use super::netlink::{AF_INET, AF_INET6, query};
+use super::netlink::{AF_INET, AF_INET6, family, query};
 
+const IPPROTO_TCP: u8 = 6;
+const ESTABLISHED: u32 = 1 << 1;
+const INET_DIAG_INFO: u8 = 1 << 1;
 const IPPROTO_UDP: u8 = 17;
 /// An unconnected UDP socket is in the state that TCP calls closed.
 const UNCONNECTED: u32 = 1 << 7;
@@ -84,9 +87,36 @@ pub fn resize(socket: &OwnedFd, direction: Direction, size: u64) -> io::Result<(
 
 /// The datagrams that all UDP sockets here have received. The kernel keeps no such count for one socket.
 pub fn datagrams_received() -> u64 {
-    let first = |file: &str, prefix: &str| {
-        let text = fs::read_to_string(file).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(prefix)?.split_whitespace().next()?.parse::<u64>().ok())
+    snmp("Udp", "InDatagrams")
+}
+
+pub fn fragments_made() -> u64 {
+    snmp("Ip", "FragCreates")
+}
+
+/// One of the kernel's counters, over IPv4 and IPv6.
+fn snmp(protocol: &str, counter: &str) -> u64 {
+    let [v4, v6] = ["/proc/net/snmp", "/proc/net/snmp6"].map(|file| fs::read_to_string(file).unwrap_or_default());
+    let mut rows =
+        v4.lines().filter_map(|line| line.strip_prefix(protocol)?.strip_prefix(':')).map(str::split_whitespace);
+    let v4 =
+        rows.next().zip(rows.next()).and_then(|(names, values)| names.zip(values).find(|(name, _)| *name == counter));
+    let v6 = v6.lines().find_map(|line| line.strip_prefix(&format!("{protocol}6{counter} ")));
+    v4.map(|(_, value)| value).into_iter().chain(v6).filter_map(|value| value.trim().parse::<u64>().ok()).sum()
+}
+
+/// The smallest round trip, in microseconds, and the retransmitted segments of each TCP connection between these ends.
+pub fn tcp_statistics(local: SocketAddr, remote: SocketAddr) -> io::Result<Vec<(u32, u32)>> {
+    let mut header = inet_diag::ReqV2 {
+        family: family(local.ip()),
+        protocol: IPPROTO_TCP,
+        ext: INET_DIAG_INFO,
+        states: ESTABLISHED,
+        ..Default::default()
     };
-    [first("/proc/net/snmp", "Udp:"), first("/proc/net/snmp6", "Udp6InDatagrams")].into_iter().flatten().sum()
+    header.sockid.set_sport(local.port());
+    header.sockid.set_dport(remote.port());
+    query(&inet_diag::Request::new().op_tcp_diag_dump(&header), |(_, attrs)| {
+        attrs.get_tcp_info().ok().map(|info| (info.min_rtt, info.total_retrans))
+    })
 }

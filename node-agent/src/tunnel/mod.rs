@@ -41,20 +41,15 @@ impl Enforcer for Tunnel {
 
     fn pass(&mut self, settings: &Settings, mode: Mode, _: &NodeSpec, host: &Host) -> Result<Finding, Error> {
         let (network, name) = (host.network()?, &settings.interface);
-        let Some((index, link)) = network.link(name) else {
-            return Ok(Finding::new(TunnelReason::NoInterface, format!("There is no {name}. Start the VPN.")));
+        // tailscaled sets its own MTU before it brings the link up, and that is the value to restore.
+        let Some((index, link)) = network.link(name).filter(|(_, link)| link.up) else {
+            return Ok(Finding::new(TunnelReason::NoInterface, format!("{name} is absent or down. Start the VPN.")));
         };
-        let peers = match link.kind.as_str() {
-            "wireguard" => peers::of_wireguard(index, link).to(format!("read the peers of {name}"))?,
-            // A daemon that has only just made its interface may not answer yet.
-            "tun" => peers::of_tailscale(&host.tailscale.status().unwrap_or_default()),
-            _ => {
-                return Err(Error::refused(
-                    TunnelReason::NotATunnel,
-                    format!("tunnel.interface was refused: {name} is no VPN's interface."),
-                ));
-            }
-        };
+        if !["tun", "wireguard"].contains(&link.kind.as_str()) {
+            let message = format!("tunnel.interface was refused: {name} is no VPN's interface.");
+            return Err(Error::refused(TunnelReason::NotATunnel, message));
+        }
+        let peers = peers::on(index, link, host).to(format!("read the peers of {name}"))?;
         let Some(underlay) = Underlay::new(&network, index, &self.hops(&peers)) else {
             return Ok(Finding::new(TunnelReason::NoUnderlay, "There is no route to a peer, and no default route."));
         };

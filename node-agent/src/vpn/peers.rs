@@ -11,6 +11,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use super::tailscale::Status;
 use crate::{
     cni,
+    host::Host,
     kernel::{
         icmp,
         network::{Link, Network},
@@ -70,6 +71,16 @@ pub fn of_wireguard(index: u32, link: &Link) -> io::Result<Vec<Peer>> {
         }
     };
     Ok(device.peers.iter().map(peer).collect())
+}
+
+/// The peers behind one interface.
+pub fn on(index: u32, link: &Link, host: &Host) -> io::Result<Vec<Peer>> {
+    // A daemon that has only just made its interface may not answer yet.
+    if link.kind == "wireguard" {
+        of_wireguard(index, link)
+    } else {
+        Ok(of_tailscale(&host.tailscale.status().unwrap_or_default()))
+    }
 }
 
 /// Pings each address with a packet of its size, side by side, and tells which answered.

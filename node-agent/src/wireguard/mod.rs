@@ -99,7 +99,7 @@ impl Enforcer for WireGuard {
     }
 
     fn publish(&self) -> Published {
-        Published { public_key: self.public_key.clone() }
+        Published { public_key: self.public_key.clone(), ..Published::default() }
     }
 }
 

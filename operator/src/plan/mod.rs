@@ -13,7 +13,7 @@ use meshpath_telemetry::events::Notice;
 
 pub use self::nodes::View;
 use crate::{
-    Config, cilium, split_horizon, wireguard,
+    Config, cilium, split_horizon, throughput, wireguard,
     world::{FINALIZER, World},
 };
 
@@ -34,7 +34,7 @@ impl Plan {
 pub enum Write {
     NodeSpec {
         name: String,
-        spec: NodeSpec,
+        spec: Box<NodeSpec>,
     },
     RemoveNode {
         name: String,
@@ -119,7 +119,8 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
     let mut views = nodes::views(world, config, &ranked, &dns, &links, now);
     let pins = cilium::plan(world, config, &mut views);
 
-    let mut plan = Plan { again_at: dns.again_at, ..Plan::default() };
+    let again_at = [dns.again_at, throughput::schedule(world, &mut views, now)].into_iter().flatten().min();
+    let mut plan = Plan { again_at, ..Plan::default() };
     for (name, policy) in &world.policies {
         let held = policy.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
         let pin = pins.iter().find(|(owner, _)| owner.as_ref() == Some(name)).map(|(_, write)| write);

@@ -109,6 +109,6 @@ impl<'a> View<'a> {
 
     pub fn into_write(self) -> Option<Write> {
         let current = self.given() == Some(&self.wanted) && self.object.is_some_and(|o| o.owner == self.node.uid);
-        (!current).then(|| Write::NodeSpec { name: self.name.to_owned(), spec: self.wanted })
+        (!current).then(|| Write::NodeSpec { name: self.name.to_owned(), spec: Box::new(self.wanted) })
     }
 }

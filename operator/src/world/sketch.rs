@@ -27,6 +27,7 @@ impl World {
             version: String::new(),
             generation: old.as_ref().map_or(1, |old| old.generation + 1),
             deleted_at: None,
+            measure_now: String::new(),
             finalizers: vec![FINALIZER.into()],
             spec: PolicySpec::parse(spec),
             has_split_horizon: spec["splitHorizon"].is_object(),
@@ -58,7 +59,7 @@ impl World {
                 let mesh_node = self.mesh_nodes.entry(name.clone()).or_default();
                 mesh_node.owner.clone_from(&self.nodes[&name].uid);
                 mesh_node.generation += 1;
-                mesh_node.spec = Some(spec);
+                mesh_node.spec = Some(*spec);
             }
             Write::RemoveNode { name } => drop(self.mesh_nodes.remove(&name)),
             Write::PolicyStatus { name, status, .. } => self.policies.get_mut(&name).unwrap().status = status,

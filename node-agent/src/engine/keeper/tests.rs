@@ -28,7 +28,7 @@ impl Enforcer for Recorder {
     }
 }
 
-struct Bench(Keeper<Recorder>, Host);
+struct Bench(Keeper<Recorder>, std::sync::Arc<Host>);
 
 impl Bench {
     fn guarding_port_1() -> Self {
