@@ -34,7 +34,7 @@ catalog! {
         "The time since the last handshake with each member that has had one.";
     WIREGUARD_BYTES "meshpath_wireguard_bytes_total" ["interface", "peer", "direction"]
         "Bytes sent to and received from each member.";
-    THROUGHPUT "meshpath_throughput_bits_per_second" ["path", "direction"]
+    THROUGHPUT "meshpath_throughput_bytes_per_second" ["path", "direction"]
         "The rate of the last run, through the tunnel or outside it, sent or received.";
     THROUGHPUT_ROUND_TRIP "meshpath_throughput_round_trip_seconds" ["path", "direction"]
         "The smallest round trip that TCP saw in that transfer.";

@@ -47,7 +47,7 @@ pub fn judge(runs: &[Outcome], settings: &Settings, now: Timestamp) -> (Finding,
             if transfer.path == Path::Outside { "outside" } else { "tunnel" },
             if transfer.sent { "sent" } else { "received" },
         ];
-        finding.samples.push(catalog::THROUGHPUT.count(&labels, transfer.bits_per_second));
+        finding.samples.push(catalog::THROUGHPUT.count(&labels, transfer.bits_per_second / 8));
         finding.samples.push(catalog::THROUGHPUT_ROUND_TRIP.sample(&labels, float(transfer.round_trip_micros) / 1e6));
     }
     (finding, doubted)
