@@ -1,13 +1,13 @@
 IMAGE ?= localhost/meshpath:0.1.0
 KUBECTL ?= kubectl
 TRIPLE = $(shell rustc --print host-tuple)
-GENERATED = crds/*.yaml docs/metrics.md docs/policy.md docs/reasons.md
+GENERATED = crds/*.yaml config/helm/templates/*.yaml docs/metrics.md docs/policy.md docs/reasons.md
 
-.PHONY: help build image install uninstall generate lint test unit-test tools demo lab-up lab-down
+.PHONY: help build image install uninstall clean-cluster generate lint test unit-test tools demo lab-up lab-down
 .NOTPARALLEL:
 
 help: ## List these targets
-	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' Makefile
 
 # Naming the target keeps the static flag off build scripts and macros, which cannot take it.
 build: ## Build static binaries into target/bin
@@ -26,7 +26,19 @@ uninstall: ## Revert every node, then remove MeshPath from the current cluster
 	  if [ -n "$$crd" ]; then $(KUBECTL) delete meshpathpolicies --all --timeout=10m; fi
 	$(KUBECTL) delete -k config/default --ignore-not-found
 
-generate: ## Write the CRDs and the reference pages from the Rust types
+# With no policy left, a new operator tells every agent to revert. A CRD that was held up by a finalizer goes once that
+# operator has released it, so it takes a second install.
+clean-cluster: ## Revert every node and CoreDNS after MeshPath was removed with live policies
+	$(KUBECTL) apply -k config/default
+	$(KUBECTL) delete meshpathpolicies --all --timeout=10m || ! $(KUBECTL) get crd meshpathpolicies.meshpath.io
+	$(KUBECTL) apply -k config/default
+	$(KUBECTL) -n meshpath-system rollout status daemonset/meshpath-agent --timeout 5m
+	for node in $$($(KUBECTL) -n meshpath-system get pods -l app.kubernetes.io/component=agent -o jsonpath='{..nodeName}'); do \
+	  $(KUBECTL) wait mpn/$$node --for create --for jsonpath='{.status.conditions[0].reason}=NothingAssigned' --timeout 5m || exit; \
+	done
+	$(MAKE) uninstall
+
+generate: ## Write the CRDs, the chart's templates and the reference pages
 	cargo run --locked --quiet --example generate
 
 lint: ## Check formatting, lints and that generated files are current
@@ -44,15 +56,17 @@ unit-test: ## Run the tests that need neither root nor a lab
 	cargo test --locked
 
 test: unit-test tools image ## Run every test, those on a real cluster included (as root)
-	cargo test --locked -p meshpath-e2e -- --test-threads=3
+	cargo test --locked -p meshpath-e2e -- --test-threads=4
 
 tools: ## Fetch or build what the lab needs, once (as root)
 	e2e/lab/tools.sh
 
-demo: tools image ## Show the faults in a lab, and MeshPath fixing them (as root)
+demo: image ## Show the faults in a lab, and MeshPath fixing them (as root)
+	e2e/lab/tools.sh --demo
 	cargo run --locked --quiet -p meshpath-e2e --bin demo
 
-lab-up: tools image ## Start a lab with MeshPath installed, and keep it (as root)
+lab-up: image ## Start a lab with MeshPath installed, and keep it (as root)
+	e2e/lab/tools.sh --demo
 	e2e/lab/up.sh --install
 
 lab-down: ## End that lab

@@ -101,11 +101,14 @@ spec:
                         - message: must be a size from 4Ki to 1Gi, such as 7500000 or 8Mi
                           rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('4Ki')) && !quantity(string(self)).isGreaterThan(quantity('1Gi'))
                     type: object
-                  since:
-                    description: When the node was given this hash. A node that went down later may have gone down because of it.
-                    format: date-time
-                    maxLength: 35
+                  soak:
+                    description: How long the agent runs it before it confirms it.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 0s to 1h
+                      rule: duration(self) >= duration('0s') && duration(self) <= duration('3600s')
                 required:
                 - hash
                 - mode
@@ -159,11 +162,14 @@ spec:
                         description: Restarts Cilium's agents to load a change, one node at a time, and stops if one does not come back.
                         type: boolean
                     type: object
-                  since:
-                    description: When the node was given this hash. A node that went down later may have gone down because of it.
-                    format: date-time
-                    maxLength: 35
+                  soak:
+                    description: How long the agent runs it before it confirms it.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 0s to 1h
+                      rule: duration(self) >= duration('0s') && duration(self) <= duration('3600s')
                 required:
                 - hash
                 - mode
@@ -251,6 +257,9 @@ spec:
                     maxItems: 2
                     type: array
                     x-kubernetes-list-type: atomic
+                  paused:
+                    description: The Node has the annotation meshpath.io/paused.
+                    type: boolean
                   peerKeys:
                     description: The public keys of the nodes that share a WireGuard link with this one.
                     items:
@@ -416,11 +425,14 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                     type: object
-                  since:
-                    description: When the node was given this hash. A node that went down later may have gone down because of it.
-                    format: date-time
-                    maxLength: 35
+                  soak:
+                    description: How long the agent runs it before it confirms it.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 0s to 1h
+                      rule: duration(self) >= duration('0s') && duration(self) <= duration('3600s')
                 required:
                 - hash
                 - mode
@@ -492,11 +504,14 @@ spec:
                     - checks
                     - revision
                     type: object
-                  since:
-                    description: When the node was given this hash. A node that went down later may have gone down because of it.
-                    format: date-time
-                    maxLength: 35
+                  soak:
+                    description: How long the agent runs it before it confirms it.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 0s to 1h
+                      rule: duration(self) >= duration('0s') && duration(self) <= duration('3600s')
                 required:
                 - hash
                 - mode
@@ -570,11 +585,14 @@ spec:
                         minimum: 1
                         type: integer
                     type: object
-                  since:
-                    description: When the node was given this hash. A node that went down later may have gone down because of it.
-                    format: date-time
-                    maxLength: 35
+                  soak:
+                    description: How long the agent runs it before it confirms it.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 0s to 1h
+                      rule: duration(self) >= duration('0s') && duration(self) <= duration('3600s')
                 required:
                 - hash
                 - mode
@@ -626,17 +644,54 @@ spec:
                         description: Turns rx-udp-gro-forwarding on and rx-gro-list off, on the interfaces that carry the tunnel. It helps subnet routers and exit nodes.
                         type: boolean
                     type: object
-                  since:
-                    description: When the node was given this hash. A node that went down later may have gone down because of it.
-                    format: date-time
-                    maxLength: 35
+                  soak:
+                    description: How long the agent runs it before it confirms it.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 0s to 1h
+                      rule: duration(self) >= duration('0s') && duration(self) <= duration('3600s')
                 required:
                 - hash
                 - mode
                 - policy
                 - settings
                 type: object
+              waves:
+                description: The operator's record of the rollout. The agent does not read it.
+                items:
+                  description: The last change to one section of a node. Until the agent has settled it, the node holds one of the policy's slots.
+                  properties:
+                    free:
+                      description: The node was new or away, so the change took no slot.
+                      type: boolean
+                    generation:
+                      description: That policy's generation at the time.
+                      format: int64
+                      type: integer
+                    policy:
+                      description: The policy that gave it, or that took it away.
+                      maxLength: 253
+                      type: string
+                    section:
+                      description: The section.
+                      maxLength: 63
+                      type: string
+                    since:
+                      description: When it was given.
+                      format: date-time
+                      maxLength: 35
+                      type: string
+                  required:
+                  - generation
+                  - policy
+                  - section
+                  - since
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
               wireguard:
                 description: The wireguard section, and the policy that it came from.
                 properties:
@@ -783,11 +838,14 @@ spec:
                     - links
                     - node
                     type: object
-                  since:
-                    description: When the node was given this hash. A node that went down later may have gone down because of it.
-                    format: date-time
-                    maxLength: 35
+                  soak:
+                    description: How long the agent runs it before it confirms it.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 0s to 1h
+                      rule: duration(self) >= duration('0s') && duration(self) <= duration('3600s')
                 required:
                 - hash
                 - mode
@@ -848,6 +906,9 @@ spec:
                 description: The generation of the spec that the agent last acted on.
                 format: int64
                 type: integer
+              paused:
+                description: Enforcement is stopped, by the annotation or by the file on the host.
+                type: boolean
               publicKey:
                 description: This node's WireGuard public key. The private one never leaves the node.
                 maxLength: 44
@@ -874,10 +935,12 @@ spec:
                       maxLength: 253
                       type: string
                     state:
-                      description: 'Applied: in force or, in Audit mode, reported on. Refused: the last good spec stays in force. Pending: an error on the host is being retried.'
+                      description: 'Applied: confirmed or, in Audit mode, reported on. Soaking: being tried. Refused or RolledBack: the last good spec stays in force. Pending: an error on the host is being retried.'
                       enum:
                       - Applied
+                      - Soaking
                       - Refused
+                      - RolledBack
                       - Pending
                       type: string
                   required:

@@ -191,6 +191,31 @@ spec:
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              rollout:
+                default:
+                  maxUnavailable: 25%
+                  soak: 10s
+                description: 'How a change or a revert reaches the nodes: one first, and then a few at a time.'
+                properties:
+                  maxUnavailable:
+                    default: 25%
+                    description: The most nodes that may be trying a change at once, as a number or a percentage, which is rounded down to at least one. 100% also skips the single first node.
+                    maxLength: 4
+                    pattern: ^([1-9][0-9]?|100)%$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 1, or a percentage from 1% to 100%
+                      rule: type(self) == string || self >= 1
+                  soak:
+                    default: 10s
+                    description: How long a node runs a new spec, from 0s to 1h, before it checks its connections and confirms it.
+                    maxLength: 19
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a time from 0s to 1h
+                      rule: duration(self) >= duration('0s') && duration(self) <= duration('3600s')
+                type: object
               splitHorizon:
                 description: Answers the cluster's own public names with a Service, so that pods do not reach them through the tunnel. It is cluster-wide, so the policy must leave nodeSelector empty.
                 properties:

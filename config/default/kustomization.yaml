@@ -3,5 +3,6 @@ kind: Kustomization
 resources:
   - ../../crds
   - namespace.yaml
+  - admission.yaml
   - operator.yaml
   - agent.yaml

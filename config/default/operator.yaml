@@ -16,7 +16,7 @@ metadata:
     app.kubernetes.io/component: operator
 rules:
   - {apiGroups: [meshpath.io], resources: [meshpathpolicies], verbs: [list, watch, patch]}
-  - {apiGroups: [meshpath.io], resources: [meshpathpolicies/status], verbs: [patch]}
+  - {apiGroups: [meshpath.io], resources: [meshpathpolicies/status, meshpathnodes/status], verbs: [patch]}
   - {apiGroups: [meshpath.io], resources: [meshpathnodes], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [nodes, services], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
@@ -44,6 +44,8 @@ rules:
   # A node's report counts only while its agent's pod is running.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [meshpath-dns], verbs: [list, watch, create, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [meshpath-operator], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -120,8 +122,7 @@ metadata:
     app.kubernetes.io/name: meshpath
     app.kubernetes.io/component: operator
 spec:
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: meshpath
@@ -138,12 +139,18 @@ spec:
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector: {matchLabels: {app.kubernetes.io/name: meshpath, app.kubernetes.io/component: operator}}
       containers:
         - name: operator
           image: localhost/meshpath:0.1.0
           imagePullPolicy: IfNotPresent
-          command: [meshpath-operator, run]
+          command: [meshpath-operator, run, --leader-elect]
           env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: MESHPATH_METRICS_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: MESHPATH_LOG_FORMAT, value: json}

@@ -78,6 +78,12 @@ reasons! {
         NotObserved => Unknown,
         /// The agent cannot read its spec, and keeps the last good one. Correct the named field, or upgrade the agent.
         InvalidSpec => False,
+        /// Under the new spec the node lost the API server or a peer, and got it back under the old. Change the policy;
+        /// the same spec is not tried again.
+        RolledBack => False,
+        /// Enforcement is stopped here. Remove the Node's annotation `meshpath.io/paused`, or the file
+        /// `/var/lib/meshpath/paused`. Given by `Ready`.
+        Paused => Unknown,
         /// A call to the kernel or a write of the state file failed, and will be retried. The message has the error.
         HostError => Unknown,
         /// The node is down or its agent is not running, so its last report is out of date. Look at the agent's pod.

@@ -20,6 +20,7 @@ pub mod node;
 pub mod paths;
 pub mod policy;
 pub mod resolve;
+pub mod rollout;
 pub mod section;
 pub mod selector;
 pub mod split_horizon;

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
@@ -13,6 +12,7 @@ use strum::IntoEnumIterator;
 use crate::{
     Condition, Mode, Section,
     cilium::CiliumState,
+    rollout::{Soak, Wave},
     split_horizon::{ClusterDns, MAX_HOSTS},
     throughput::{Measured, Run},
     value::{self, addresses},
@@ -78,6 +78,10 @@ pub struct NodeSpec {
     /// What the operator knows about the cluster. It changes without a policy changing.
     #[serde(default)]
     pub cluster: Cluster,
+    /// The operator's record of the rollout. The agent does not read it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "atomic"))]
+    pub waves: Vec<Wave>,
     // Keyed by name and left undecoded, so that one section from a newer version cannot hide the others.
     #[serde(flatten)]
     #[schemars(schema_with = "sections")]
@@ -128,17 +132,16 @@ pub struct Assignment {
     /// The hash of the mode and the settings, which the agent reports back.
     #[schemars(length(max = 16))]
     pub hash: String,
-    /// When the node was given this hash. A node that went down later may have gone down because of it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 35))]
-    pub since: Option<Time>,
+    /// How long the agent runs it before it confirms it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Soak>,
     pub settings: Arc<Value>,
 }
 
 impl Assignment {
     pub fn new(policy: &str, mode: Mode, settings: Value) -> Self {
         let hash = value::hash(&json!([mode, settings]));
-        Self { policy: policy.to_owned(), also: Vec::new(), mode, hash, since: None, settings: Arc::new(settings) }
+        Self { policy: policy.to_owned(), also: Vec::new(), mode, hash, soak: None, settings: Arc::new(settings) }
     }
 
     /// One section made of parts from these policies, which come in order of precedence.
@@ -193,6 +196,9 @@ pub struct Cluster {
     pub peer_keys: Vec<NodeKey>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,
+    /// The Node has the annotation meshpath.io/paused.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
 }
 
 /// What the node's agent did with the spec, and what it observes.
@@ -205,6 +211,9 @@ pub struct NodeStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub agent_pod: Option<String>,
+    /// Enforcement is stopped, by the annotation or by the file on the host.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// This node's WireGuard public key. The private one never leaves the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_key: Option<PublicKey>,
@@ -235,8 +244,8 @@ pub struct Delivery {
     /// The hash of the spec that the agent saw.
     #[schemars(length(max = 16))]
     pub hash: String,
-    /// Applied: in force or, in Audit mode, reported on. Refused: the last good spec stays in force. Pending: an error
-    /// on the host is being retried.
+    /// Applied: confirmed or, in Audit mode, reported on. Soaking: being tried. Refused or RolledBack: the last good spec
+    /// stays in force. Pending: an error on the host is being retried.
     pub state: DeliveryState,
     /// Why it is not Applied.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -247,6 +256,14 @@ pub struct Delivery {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DeliveryState {
     Applied,
+    Soaking,
     Refused,
+    RolledBack,
     Pending,
+}
+
+impl DeliveryState {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Refused | Self::RolledBack)
+    }
 }

@@ -10,6 +10,7 @@ use crate::{
     cilium::Cilium,
     condition::reasons,
     guard::Guard,
+    rollout::Rollout,
     selector::Selector,
     split_horizon::SplitHorizon,
     throughput::Throughput,
@@ -68,6 +69,8 @@ pub struct PolicySpec {
     #[serde(default)]
     #[schemars(range(min = i32::MIN, max = i32::MAX))]
     pub priority: i32,
+    #[serde(default)]
+    pub rollout: Rollout,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guard: Option<Guard>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -167,6 +170,9 @@ reasons! {
         Reverting => False,
         /// Stalled: a node refused a section, and keeps its last good one. The message says why; correct the policy.
         Refused => False,
+        /// Stalled: a node lost its connections under the new spec, and went back to its last good one. No other node
+        /// is given it. Revert the change.
+        RolledBack => False,
         /// Stalled: a WireGuard link names a node that the policy does not select. Widen `nodeSelector`.
         MemberNotSelected => False,
         /// Stalled: the operator cannot read the policy, and nodes keep what they had. Correct the named field, or

@@ -18,7 +18,10 @@ pub struct Candidate<'a> {
 /// Puts policies in order of precedence: Enforce before Audit, then the higher priority, then the name.
 pub fn rank<'a>(policies: impl IntoIterator<Item = (&'a str, &'a PolicySpec)>) -> Vec<Candidate<'a>> {
     let candidate = |(name, spec): (&'a str, &'a PolicySpec)| {
-        let assign = |section: Section| Some((section, Assignment::new(name, spec.mode, section.of(spec)?)));
+        let soak = |section: Section| section.is_rolled_out().then_some(spec.rollout.soak);
+        let assign = |section: Section| {
+            Some((section, Assignment { soak: soak(section), ..Assignment::new(name, spec.mode, section.of(spec)?) }))
+        };
         Candidate { name, spec, sections: Section::iter().filter_map(assign).collect() }
     };
     let mut ranked: Vec<_> = policies.into_iter().map(candidate).collect();
@@ -63,7 +66,8 @@ impl<'a> Links<'a> {
             self.won.iter().filter(|(c, link)| link.nodes().any(|n| n == node) && c.spec.node_selector.matches(labels));
         let links: Vec<_> = ours.clone().map(|(c, link)| json!({"mode": c.spec.mode, "link": link})).collect();
         let settings = (!links.is_empty()).then(|| json!({"node": node, "links": links}))?;
-        Assignment::merged(ours.map(|(c, _)| (c.name, c.spec.mode)), settings)
+        let soak = ours.clone().next().map(|(c, _)| c.spec.rollout.soak);
+        Some(Assignment { soak, ..Assignment::merged(ours.map(|(c, _)| (c.name, c.spec.mode)), settings)? })
     }
 }
 

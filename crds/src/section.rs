@@ -58,6 +58,11 @@ impl Section {
         }
     }
 
+    /// Whether a change to it goes node by node, and soaks. The others change nothing on the host.
+    pub fn is_rolled_out(self) -> bool {
+        !matches!(self, Self::SplitHorizon | Self::Throughput)
+    }
+
     /// Whether the section means nothing to an agent that runs from a file.
     pub fn needs_cluster(self) -> bool {
         matches!(self, Self::SplitHorizon | Self::Cilium | Self::Throughput)

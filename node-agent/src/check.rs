@@ -25,7 +25,7 @@ pub enum Output {
 pub fn run(paths: Paths, source: Option<&Source>, output: Output) -> Result<bool, Error> {
     let host = Host::look(paths);
     let spec = source.map_or_else(|| usual(&host), standalone::read)?;
-    let reports = engine::once(spec.clone(), Authority::ReadOnly, &host)?;
+    let reports = engine::once(spec.clone(), Authority::ReadOnly, host.brake.or_annotation(&spec), &host);
     let fix = source.is_none().then(|| fix(&spec, &reports)).flatten();
     print(&match (output, &fix) {
         (Output::Json, _) => {

@@ -10,7 +10,7 @@ use meshpath_crds::{
 };
 
 use crate::{
-    engine::{Change, Enforcer, Finding},
+    engine::{Change, Effect, Enforcer, Finding},
     error::Error,
     host::Host,
 };
@@ -22,6 +22,8 @@ impl Enforcer for Cilium {
     const SECTION: Section = Section::Cilium;
     const WAKES_ON: &'static [Change] = &[];
     const PERIOD: Duration = Duration::from_mins(1);
+    // Nothing that it does on the host can stop a packet.
+    const EFFECT: Effect = || Some(0);
     type Settings = Settings;
 
     fn pass(&mut self, settings: &Settings, mode: Mode, spec: &NodeSpec, host: &Host) -> Result<Finding, Error> {

@@ -47,6 +47,11 @@ impl From<Error> for Finding {
 }
 
 impl Error {
+    /// Whether another agent holds the host.
+    pub fn is_busy(&self) -> bool {
+        matches!(self, Self::Host { source, .. } if source.kind() == io::ErrorKind::WouldBlock)
+    }
+
     pub fn refused(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
         Self::Refused(Box::new(Finding::new(reason, message)))
     }

@@ -2,7 +2,7 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use meshpath_crds::condition::clip;
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use crate::{
+    brake::BrakeFile,
     engine::Bells,
     error::{Context, Error},
     guard::Writers,
@@ -40,6 +41,9 @@ pub struct Host {
     pub store: Store,
     pub sysctls: Sysctls,
     pub keys: Keys,
+    pub brake: BrakeFile,
+    /// The way to the API server, where there is one.
+    pub api: OnceLock<kube::Config>,
     pub tailscale: Tailscale,
     pub writers: Mutex<Writers>,
     /// Events to publish. When they come faster than that, the oldest are dropped.
@@ -66,6 +70,8 @@ impl Host {
             this: this.clone(),
             bells: Bells::default(),
             store,
+            brake: BrakeFile::within(&paths.state_dir),
+            api: OnceLock::new(),
             sysctls: Sysctls(paths.sysctl_dir),
             keys: Keys { state_dir: paths.state_dir, preshared_dir: paths.preshared_key_dir },
             tailscale: Tailscale(paths.tailscale_socket),

@@ -9,6 +9,8 @@
 //!                            ▲── kernel events
 //! ```
 
+mod boot;
+mod brake;
 mod buffers;
 mod check;
 mod cilium;
@@ -68,6 +70,18 @@ enum Command {
         #[command(flatten)]
         http: meshpath_telemetry::http::Options,
     },
+    /// Enforce the saved state, or a policy file, from start-up until the cluster's agent takes over. For systemd
+    Boot {
+        /// Follow this file, if it exists
+        #[arg(long, value_name = "FILE", default_value = "/etc/meshpath/policy.yaml")]
+        policy: PathBuf,
+        #[command(flatten)]
+        labels: policy_file::NodeLabels,
+        #[command(flatten)]
+        logs: meshpath_telemetry::logs::Options,
+        #[command(flatten)]
+        http: meshpath_telemetry::http::Options,
+    },
     /// Enforce a policy file once. Exits 0 when applied, 1 when refused or failed, and 2 on bad input
     Apply {
         /// The policy file
@@ -76,7 +90,7 @@ enum Command {
         #[command(flatten)]
         labels: policy_file::NodeLabels,
     },
-    /// Undo everything that MeshPath changed on this host
+    /// Undo everything that MeshPath changed on this host. A running agent is paused, so that it stays undone
     Revert,
     /// Diagnose this host and change nothing. Exits 0 when clean, 1 on findings, and 2 on bad input
     Check {
@@ -112,8 +126,12 @@ fn dispatch(Cli { command, paths }: Cli) -> Result<bool, Error> {
                 None => serve(cluster::run(paths, node_name.unwrap_or_default(), pod_name, http)),
             }
         }
+        Command::Boot { policy, labels, logs, http } => {
+            logs.install();
+            serve(boot::run(paths, Source { path: policy, labels }, http))
+        }
         Command::Apply { policy, labels } => standalone::apply(&paths, &Source { path: policy, labels }),
-        Command::Revert => standalone::revert(paths),
+        Command::Revert => standalone::revert(&paths),
         Command::Check { policy, labels, output } => {
             check::run(paths, policy.map(|path| Source { path, labels }).as_ref(), output)
         }

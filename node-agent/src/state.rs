@@ -47,6 +47,16 @@ pub struct Slot {
     /// The one that is being tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Assignment>,
+    /// The one that was rolled back, which is not tried again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejected: Option<Rejected>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rejected {
+    pub hash: String,
+    /// What the node could not reach under it.
+    pub lost: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,6 +79,8 @@ impl State {
         let mut state: Self = serde_json::from_slice(json)?;
         if state.boot_id != boot_id {
             state.originals.clear();
+            // The reboot may have been its doing.
+            state.sections.values_mut().for_each(|slot| slot.pending = None);
         }
         Ok(Self { boot_id, ..state })
     }
@@ -101,8 +113,17 @@ impl State {
 
     /// The last good spec of each section.
     pub fn confirmed(&self) -> NodeSpec {
-        let confirmed = self.sections.iter().filter_map(|(name, slot)| Some((name.clone(), slot.confirmed.clone()?)));
-        NodeSpec { cluster: self.cluster.clone(), sections: confirmed.collect() }
+        self.spec(|slot| slot.confirmed.as_ref())
+    }
+
+    /// The same, with any trial that was cut short. Left untried, a harmful spec would stay in force for good.
+    pub fn resumed(&self) -> NodeSpec {
+        self.spec(|slot| slot.pending.as_ref().or(slot.confirmed.as_ref()))
+    }
+
+    fn spec(&self, pick: fn(&Slot) -> Option<&Assignment>) -> NodeSpec {
+        let sections = self.sections.iter().filter_map(|(name, slot)| Some((name.clone(), pick(slot)?.clone())));
+        NodeSpec { cluster: self.cluster.clone(), sections: sections.collect(), ..NodeSpec::default() }
     }
 }
 
@@ -120,7 +141,7 @@ impl Store {
 
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let shown = dir.display();
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).to(format!("create {shown}"))?;
+        create_dir(dir)?;
         let lock = File::open(dir).to(format!("open {shown}"))?;
         lock.try_lock().to(format!("lock {shown}, which another meshpath-agent is using"))?;
 
@@ -145,6 +166,10 @@ impl Store {
         *state = next;
         Ok(())
     }
+}
+
+pub fn create_dir(dir: &Path) -> Result<(), Error> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).to(format!("create {}", dir.display()))
 }
 
 fn load(dir: &Path) -> Result<State, Error> {

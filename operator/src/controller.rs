@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    hash::{BuildHasher, RandomState},
     time::Duration,
 };
 
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
+use meshpath_telemetry::backoff;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
@@ -25,7 +25,6 @@ const CONCURRENT_WRITES: usize = 32;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 /// A status that only counts progress is written this often at most.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const IDLE: Duration = Duration::from_hours(1);
 
 pub async fn run(client: Client, config: &Config, vitals: &Vitals) {
@@ -149,11 +148,4 @@ impl Pacing {
         };
         self.0.insert(target, Pace { not_before: Instant::now() + wait, failures, error: error.cloned() });
     }
-}
-
-/// Doubles from a fifth of a second, less a random part of up to a half.
-fn backoff(failures: u32) -> Duration {
-    let full = (Duration::from_millis(200) * (1 << failures.min(10))).min(LONGEST_BACKOFF);
-    let percent = 50 + u32::try_from(RandomState::new().hash_one(failures) % 51).unwrap_or_default();
-    full * percent / 100
 }

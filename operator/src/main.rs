@@ -10,9 +10,11 @@
 
 mod cilium;
 mod controller;
+mod leader;
 mod plan;
 mod split_horizon;
 mod throughput;
+mod uninstall;
 mod vitals;
 mod watch;
 mod wireguard;
@@ -30,6 +32,8 @@ use meshpath_crds::value::ObjectName;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logs: meshpath_telemetry::logs::Options,
 }
 
 #[derive(Debug, Subcommand)]
@@ -38,10 +42,17 @@ enum Command {
     Run {
         #[command(flatten)]
         config: Config,
-        #[command(flatten)]
-        logs: meshpath_telemetry::logs::Options,
+        /// Work only while holding the Lease meshpath-operator, so that several replicas can run
+        #[arg(long)]
+        leader_elect: bool,
         #[command(flatten)]
         http: meshpath_telemetry::http::Options,
+    },
+    /// Delete every policy, and wait while the running operator reverts the nodes
+    DeletePolicies {
+        /// How long to wait before giving up with a warning
+        #[arg(long, default_value = "4m", value_parser = humantime::parse_duration)]
+        timeout: Duration,
     },
 }
 
@@ -50,7 +61,7 @@ pub struct Config {
     /// The namespace that MeshPath is installed in
     #[arg(long, env = "POD_NAMESPACE", default_value = "meshpath-system")]
     pub namespace: String,
-    /// How long a deleted policy waits for its nodes to revert
+    /// How long a deleted policy waits for a node to revert
     #[arg(long, env = "MESHPATH_REVERT_DEADLINE", default_value = "2m", value_parser = humantime::parse_duration)]
     pub revert_deadline: Duration,
     /// The cluster's DNS domain [default: read from the Corefile, else cluster.local]
@@ -69,9 +80,9 @@ pub struct Config {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Command::Run { config, logs, http } = Cli::parse().command;
+    let Cli { command, logs } = Cli::parse();
     logs.install();
-    match run(config, http).await {
+    match run(command).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -80,11 +91,17 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(config: Config, http: meshpath_telemetry::http::Options) -> Result<(), Box<dyn std::error::Error>> {
-    let shutdown = meshpath_telemetry::shutdown()?;
+async fn run(command: Command) -> Result<(), Box<dyn std::error::Error>> {
     let client = kube::Client::try_default().await?;
-    let vitals = Arc::new(vitals::Vitals::default());
+    let (config, leader_elect, http) = match command {
+        Command::Run { config, leader_elect, http } => (config, leader_elect, http),
+        Command::DeletePolicies { timeout } => return Ok(uninstall::delete_policies(&client, timeout).await?),
+    };
+    let (shutdown, vitals) = (meshpath_telemetry::shutdown()?, Arc::new(vitals::Vitals::default()));
     http.serve(vitals.clone());
+    if leader_elect {
+        return leader::run(client, &config, &vitals, shutdown).await;
+    }
     tokio::select! {
         () = controller::run(client, &config, &vitals) => {}
         () = shutdown => {}

@@ -62,7 +62,8 @@ struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     fn new(world: &World, view: &'a View) -> Option<Self> {
-        view.current(Section::Throughput).filter(|delivery| view.alive && delivery.state == DeliveryState::Applied)?;
+        view.current(Section::Throughput)
+            .filter(|delivery| view.alive && !view.is_paused() && delivery.state == DeliveryState::Applied)?;
         let (given, measured, last) =
             (view.wanted.get(Section::Throughput)?, measured(view)?, view.wanted.cluster.run.as_ref());
         let tunnel = measured.tunnel_address?;

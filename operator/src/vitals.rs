@@ -23,6 +23,12 @@ struct State {
 }
 
 impl Vitals {
+    /// A replica that waits for the Lease is ready, and says nothing about policies.
+    pub fn stand_by(&self) {
+        let mut state = self.0.lock();
+        (state.busy_since, state.policies) = (None, Some(Vec::new()));
+    }
+
     pub fn begin_pass(&self) {
         self.0.lock().busy_since = Some(Instant::now());
     }

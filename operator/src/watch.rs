@@ -52,7 +52,7 @@ pub const POLICIES: Shelf<DynamicObject, world::Policy> = Shelf::new("policies",
 pub const MESH_NODES: Shelf<DynamicObject, world::MeshNode> =
     Shelf::new("mesh nodes", Into::into, |w| &mut w.mesh_nodes);
 const NODES: Shelf<core::Node, world::Node> = Shelf::new("nodes", Into::into, |w| &mut w.nodes);
-const AGENTS: Shelf<core::Pod, bool> = Shelf::new("agent pods", world::is_ready, |w| &mut w.agents);
+const AGENTS: Shelf<core::Pod, world::Agent> = Shelf::new("agent pods", Into::into, |w| &mut w.agents);
 const SERVICES: Shelf<core::Service, world::Service> = Shelf::new("services", Into::into, |w| &mut w.services);
 const DNS_REPLICAS: Shelf<EndpointSlice, Vec<std::net::IpAddr>> =
     Shelf::new("DNS replicas", world::ready_addresses, |w| &mut w.dns_replicas);

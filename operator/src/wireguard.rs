@@ -52,7 +52,7 @@ mod tests {
         let members: Vec<_> =
             (1..=3).map(|n| json!({"node": format!("n{n}"), "address": format!("10.0.0.{n}/24")})).collect();
         let mut world = World::with_nodes(3);
-        world.apply("p", &json!({"nodeSelector": selector, "wireguard": [{"interface": "wg0", "members": members}]}));
+        world.apply("p", &json!({"nodeSelector": selector, "rollout": {"maxUnavailable": "100%"}, "wireguard": [{"interface": "wg0", "members": members}]}));
         world.settle(0);
         world
     }

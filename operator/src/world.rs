@@ -10,12 +10,13 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::DynamicObject};
 use meshpath_crds::{
     NodeSpec, NodeStatus, PolicySpec, PolicyStatus,
+    rollout::PAUSED,
     selector::Labels,
     throughput::MEASURE_NOW,
     value::{self, Invalid},
 };
 
-use crate::cilium;
+use crate::{Config, cilium};
 
 pub const FINALIZER: &str = "meshpath.io/revert";
 
@@ -24,8 +25,8 @@ pub struct World {
     pub policies: BTreeMap<String, Policy>,
     pub nodes: BTreeMap<String, Node>,
     pub mesh_nodes: BTreeMap<String, MeshNode>,
-    /// Whether each agent pod is ready, by `namespace/name`.
-    pub agents: BTreeMap<String, bool>,
+    /// The agents' pods, by `namespace/name`.
+    pub agents: BTreeMap<String, Agent>,
     /// By `namespace/name`.
     pub services: BTreeMap<String, Service>,
     /// By `namespace/name`.
@@ -42,11 +43,22 @@ pub struct World {
     pub cilium_pins: BTreeMap<String, cilium::Pin>,
 }
 
+impl World {
+    pub fn agent(&self, config: &Config, pod: &str) -> Option<&Agent> {
+        self.agents.get(&format!("{}/{pod}", config.namespace))
+    }
+}
+
+pub fn created(object: &impl ResourceExt) -> Timestamp {
+    object.creation_timestamp().map(|time| time.0).unwrap_or_default()
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
     pub uid: String,
     pub version: String,
     pub generation: i64,
+    pub created: Timestamp,
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Vec<String>,
     pub spec: Result<PolicySpec, Invalid>,
@@ -62,6 +74,7 @@ impl From<DynamicObject> for Policy {
         Self {
             uid: object.uid().unwrap_or_default(),
             version: object.resource_version().unwrap_or_default(),
+            created: created(&object),
             measure_now: value::hash(&serde_json::json!(object.annotations().get(MEASURE_NOW))),
             generation: object.metadata.generation.unwrap_or_default(),
             deleted_at: object.metadata.deletion_timestamp.map(|time| time.0),
@@ -79,11 +92,14 @@ pub struct Node {
     pub labels: Labels,
     pub pod_cidrs: Vec<IpNet>,
     pub addresses: Vec<IpAddr>,
+    pub created: Timestamp,
     pub down_since: Option<Timestamp>,
+    pub paused: bool,
 }
 
 impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
+        let (created, paused) = (created(&node), node.annotations().get(PAUSED).is_some_and(|value| value != "false"));
         let status = node.status.unwrap_or_default();
         let down = status.conditions.iter().flatten().find(|c| c.type_ == "Ready" && c.status != "True");
         let pod_cidrs = node.spec.and_then(|spec| spec.pod_cidrs).unwrap_or_default();
@@ -95,6 +111,8 @@ impl From<core::Node> for Node {
             labels: node.metadata.labels.unwrap_or_default(),
             pod_cidrs: pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).map(|net: IpNet| net.trunc()).collect(),
             addresses,
+            created,
+            paused,
             down_since: down.map(|c| c.last_transition_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)),
         }
     }
@@ -127,9 +145,22 @@ pub fn service_cidrs(mut object: DynamicObject) -> Vec<IpNet> {
     serde_json::from_value(object.data["spec"]["cidrs"].take()).unwrap_or_default()
 }
 
-pub fn is_ready(pod: core::Pod) -> bool {
-    let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
-    conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+#[derive(Debug, Clone, PartialEq)]
+pub struct Agent {
+    pub node: String,
+    pub unready_since: Option<Timestamp>,
+}
+
+impl From<core::Pod> for Agent {
+    fn from(pod: core::Pod) -> Self {
+        let ready =
+            pod.status.iter().flat_map(|status| status.conditions.iter().flatten()).find(|c| c.type_ == "Ready");
+        let changed = ready.and_then(|ready| ready.last_transition_time.as_ref()).map_or(created(&pod), |time| time.0);
+        Self {
+            unready_since: ready.is_none_or(|ready| ready.status != "True").then_some(changed),
+            node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -23,6 +23,14 @@ pub async fn make(client: &Client, world: &World, write: &Write) -> kube::Result
     let policies = untyped::<MeshPathPolicy>(client);
     let update = match write {
         Write::NodeSpec { name, spec } => Some(node_spec(client, world, name, spec).await?),
+        Write::NodeConditions { name, conditions } => {
+            // The test keeps this off a report that has only just come.
+            let patch = json_patch(json!([
+                {"op": "test", "path": "/status/conditions", "value": world.mesh_nodes[name].status.as_ref().map(|s| &s.conditions)},
+                {"op": "add", "path": "/status/conditions", "value": conditions},
+            ]))?;
+            Some(MESH_NODES.put(untyped::<MeshPathNode>(client).patch_status(name, &params(), &patch).await?))
+        }
         Write::RemoveNode { name } => {
             untyped::<MeshPathNode>(client).delete(name, &DeleteParams::default()).await?;
             None

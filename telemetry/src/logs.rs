@@ -5,10 +5,10 @@ use tracing::Level;
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The least severe messages to log: error, warn, info or debug
-    #[arg(long, env = "MESHPATH_LOG_LEVEL", default_value = "info")]
+    #[arg(long, global = true, env = "MESHPATH_LOG_LEVEL", default_value = "info")]
     log_level: Level,
     /// How to write each message
-    #[arg(long, env = "MESHPATH_LOG_FORMAT", default_value = "text")]
+    #[arg(long, global = true, env = "MESHPATH_LOG_FORMAT", default_value = "text")]
     log_format: Format,
 }
 

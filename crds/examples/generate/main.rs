@@ -1,5 +1,6 @@
 //! Writes every file that is generated from Rust code. `make generate` runs it from the top of the checkout.
 
+mod chart;
 mod metrics;
 mod reasons;
 mod reference;
@@ -22,7 +23,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         [(MeshPathPolicy::crd_name(), policy), (MeshPathNode::crd_name(), serde_json::to_value(MeshPathNode::crd())?)]
     {
         tidy(&mut crd);
-        fs::write(format!("crds/{name}.yaml"), format!("# {NOTICE}\n{}", serde_yaml::to_string(&crd)?))?;
+        let manifest = format!("# {NOTICE}\n{}", serde_yaml::to_string(&crd)?);
+        fs::write(format!("config/helm/templates/{name}.yaml"), chart::crd(&manifest))?;
+        fs::write(format!("crds/{name}.yaml"), manifest)?;
+    }
+    for part in ["admission", "agent", "operator"] {
+        let template = chart::template(part, &fs::read_to_string(format!("config/default/{part}.yaml"))?);
+        fs::write(format!("config/helm/templates/{part}.yaml"), format!("# {NOTICE}\n{template}"))?;
     }
     Ok(())
 }

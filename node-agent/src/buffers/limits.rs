@@ -40,7 +40,7 @@ impl fmt::Display for Limit {
 
 /// In Enforce mode, raises each limit to its floor and restores each that has none.
 pub fn converge(settings: &Settings, mode: Mode, host: &Host) -> Result<Vec<Limit>, Error> {
-    let mut limits = Vec::new();
+    let (mut limits, mut restored) = (Vec::new(), Vec::new());
     for (name, floor) in [("net.core.rmem_max", settings.rmem_max), ("net.core.wmem_max", settings.wmem_max)] {
         let read = || host.sysctls.read(name).to(format!("read {name}"));
         if let (Mode::Enforce, Sysctl::Writable(current)) = (mode, read()?) {
@@ -53,7 +53,7 @@ pub fn converge(settings: &Settings, mode: Mode, host: &Host) -> Result<Vec<Limi
                 Some(_) => {}
                 None => {
                     host.store.read(|state| state.original(name, current)).map(write).transpose()?;
-                    host.store.update(|state| state.forget(name))?;
+                    restored.push(name);
                 }
             }
         }
@@ -61,6 +61,8 @@ pub fn converge(settings: &Settings, mode: Mode, host: &Host) -> Result<Vec<Limi
             limits.push(Limit { name, floor, now: read()? });
         }
     }
+    // Last, so that a full disk does not stop a revert half way.
+    host.store.update(|state| restored.into_iter().for_each(|name| state.forget(name)))?;
     Ok(limits)
 }
 

@@ -15,7 +15,7 @@ use meshpath_telemetry::catalog;
 pub use self::sockets::ASKED_FOR;
 use self::{limits::Limit, sockets::Buffer};
 use crate::{
-    engine::{Change, Enforcer, Finding},
+    engine::{Change, Effect, Enforcer, Finding},
     error::Error,
     host::Host,
     kernel::sockets::{Direction, datagrams_received},
@@ -39,6 +39,8 @@ impl Enforcer for Buffers {
     const WAKES_ON: &'static [Change] = &[Change::Network];
     // A socket that opens has no event, though a change to the network often causes one.
     const PERIOD: Duration = Duration::from_secs(10);
+    // Nothing that it does on the host can stop a packet.
+    const EFFECT: Effect = || Some(0);
     type Settings = Settings;
 
     fn pass(&mut self, settings: &Settings, mode: Mode, _: &NodeSpec, host: &Host) -> Result<Finding, Error> {
@@ -93,8 +95,8 @@ impl Enforcer for Buffers {
         let nothing = Settings::default();
         let resized = host.store.read(|state| !state.recorded(sockets::RECORD).is_empty());
         let live = if resized { host.vpn_sockets()? } else { Vec::new() };
-        sockets::converge(&sockets::buffers(&live, &nothing), host)?;
-        limits::converge(&nothing, Mode::Enforce, host).map(drop)
+        sockets::converge(&sockets::buffers(&live, &nothing), host)
+            .and(limits::converge(&nothing, Mode::Enforce, host).map(drop))
     }
 }
 

@@ -14,27 +14,30 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use meshpath_crds::{MeshPathNode, NodeStatus};
-use meshpath_telemetry::http;
+use meshpath_telemetry::{backoff, http};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::status::{Seen, Urgency};
 use crate::{
+    boot,
     engine::Engine,
     error::{Context, Error},
-    host::{Host, Paths},
+    host::Paths,
 };
 
 /// However a node flaps, its health is written no more often than this.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_secs(3);
 
 pub async fn run(paths: Paths, node: String, pod: Option<String>, http: http::Options) -> Result<(), Error> {
-    let host = Host::lock(paths)?;
+    let (_claim, host) = boot::take_over(&paths)?;
     let notices = host.notices.subscribe();
+    // The node is protected first, even if this turns out to be an error.
+    let config = kube::Config::infer().await.map(|config| host.api.get_or_init(|| config).clone());
     let mut engine = Engine::start(host, None, &http)?;
-    let client = Client::try_default().await.map_err(io::Error::other).to("find the API server")?;
+    let client = config.map_err(io::Error::other).and_then(|config| Client::try_from(config).map_err(io::Error::other));
+    let client = client.to("find the API server")?;
     let regarding = tokio::sync::watch::Sender::new(None);
     tokio::spawn(events::publish(client.clone(), notices, regarding.subscribe()));
     let api: Api<DeserializeGuard<MeshPathNode>> = Api::all(client);
@@ -44,6 +47,7 @@ pub async fn run(paths: Paths, node: String, pod: Option<String>, http: http::Op
     let mut seen: Option<Seen> = None;
     let mut written = status::Written::default();
     let (mut health_due, mut retry_due) = (Instant::now(), Instant::now());
+    let mut failures = 0;
     loop {
         let reports = engine.reports.borrow_and_update().clone();
         let next =
@@ -69,11 +73,11 @@ pub async fn run(paths: Paths, node: String, pod: Option<String>, http: http::Op
                 match write(&api, &node, &status).await {
                     Ok(()) => {
                         (seen.status, written) = (status, status::Written::of(&reports));
-                        health_due = Instant::now() + HEALTH_INTERVAL;
+                        (health_due, failures) = (Instant::now() + HEALTH_INTERVAL, 0);
                     }
                     Err(error) => {
                         tracing::warn!(%error, "cannot write the status");
-                        retry_due = Instant::now() + RETRY;
+                        (retry_due, failures) = (Instant::now() + backoff(failures), failures + 1);
                     }
                 }
             }

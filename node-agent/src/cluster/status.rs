@@ -1,7 +1,9 @@
 //! Decides when the status needs writing.
 
 use k8s_openapi::jiff::Timestamp;
-use meshpath_crds::{Condition, ConditionType, NodeSpec, NodeStatus, Section, condition::NodeReason, value::few};
+use meshpath_crds::{
+    Condition, ConditionType, NodeSpec, NodeStatus, Section, condition::NodeReason, node::DeliveryState, value::few,
+};
 
 use crate::engine::Reports;
 
@@ -59,15 +61,20 @@ pub fn next(
     let new = NodeStatus {
         observed_generation: seen.generation,
         agent_pod: pod.map(str::to_owned),
+        paused: reports.is_paused(),
         public_key: reports.published(|published| published.public_key.clone()),
         throughput: reports.published(|published| published.throughput.clone()),
         sections: reports.deliveries().cloned().collect(),
         conditions: conditions.into_iter().map(|condition| condition.following(&old.conditions)).collect(),
     };
     let delivery = |status: &NodeStatus| {
-        let sections = status.sections.iter().map(|s| (s.name.clone(), s.policy.clone(), s.hash.clone()));
+        let sections = status
+            .sections
+            .iter()
+            .map(|s| (s.name.clone(), s.policy.clone(), s.hash.clone(), s.state == DeliveryState::Soaking));
         (
             status.observed_generation,
+            status.paused,
             status.agent_pod.clone(),
             status.public_key.clone(),
             status.throughput.clone(),

@@ -1,4 +1,4 @@
-//! The life of a section, which is the same for all: record, apply, keep the last good spec, revert.
+//! The life of a section, which is the same for all: record, try, confirm or go back, revert.
 
 use std::time::Duration;
 
@@ -10,8 +10,16 @@ use meshpath_crds::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Authority, Change, Finding, Orders, Published, Report, Worker};
-use crate::{error::Error, host::Host, state::Slot};
+use super::{
+    Authority, Change, Finding, Orders, Published, Report, Worker,
+    trial::{Effect, Phase, Trial},
+};
+use crate::{
+    brake::Brake,
+    error::Error,
+    host::Host,
+    state::{Rejected, Slot},
+};
 
 /// What is particular to one section.
 pub trait Enforcer: Default + Send + 'static {
@@ -19,6 +27,7 @@ pub trait Enforcer: Default + Send + 'static {
     const WAKES_ON: &'static [Change];
     /// How often to look at what has no event.
     const PERIOD: Duration;
+    const EFFECT: Effect = || None;
     type Settings: DeserializeOwned;
 
     /// Observes the host, in Enforce mode changes what differs, and judges what it then observes.
@@ -37,6 +46,7 @@ pub struct Keeper<E> {
     enforcer: E,
     /// The host is known to hold nothing of ours.
     reverted: bool,
+    trial: Option<Trial>,
 }
 
 impl<E: Enforcer> Worker for Keeper<E> {
@@ -55,25 +65,37 @@ impl<E: Enforcer> Worker for Keeper<E> {
     fn pass(&mut self, orders: &Orders, host: &Host) -> Report {
         let slot = Self::slot(host);
         let given = orders.spec.get(E::SECTION);
-        let result = match given {
-            Some(assignment) => self.deliver(assignment, &slot, orders, host).map(Some),
-            None => self.leave(orders, host).map(|()| None),
+        self.trial.take_if(|trial| orders.brake.is_some() || given.is_none_or(|given| given.hash != trial.hash));
+        let result = match (orders.brake, given) {
+            (Some(brake), _) => self.stand_still(brake, orders, host),
+            (None, Some(assignment)) => {
+                self.deliver(assignment, &slot, orders, host).map(|(found, state)| (Some(found), state))
+            }
+            (None, None) if orders.authority == Authority::Explicit => {
+                self.leave(host).map(|()| (None, DeliveryState::Applied))
+            }
+            (None, None) => Ok((None, DeliveryState::Applied)),
         };
         let (finding, state) = match result {
-            Ok(finding) => (finding, DeliveryState::Applied),
+            Ok(outcome) => outcome,
             Err(Error::Refused(finding)) => (Some(*finding), DeliveryState::Refused),
             Err(error) => (Some(error.into()), DeliveryState::Pending),
         };
-        // A section whose revert failed is still held, and the operator must go on waiting for it.
-        let held = given.or(slot.confirmed.as_ref()).or(slot.pending.as_ref());
-        let delivery = held.zip(finding.as_ref()).map(|(assignment, finding)| Delivery {
+        // A section whose revert failed, or that is paused, is still held, and the operator must go on waiting for it.
+        let slot = Self::slot(host);
+        let held = given.filter(|_| orders.brake.is_none()).or(slot.confirmed.as_ref()).or(slot.pending.as_ref());
+        let delivery = held.map(|assignment| Delivery {
             name: E::SECTION.to_string(),
             policy: assignment.policy.clone(),
             hash: assignment.hash.clone(),
-            state,
-            message: (state != DeliveryState::Applied).then(|| clip(&finding.message)),
+            state: if orders.brake.is_some() && slot.confirmed.is_none() { DeliveryState::Pending } else { state },
+            message: finding
+                .as_ref()
+                .filter(|_| state.is_failure() || state == DeliveryState::Pending)
+                .map(|f| clip(&f.message)),
         });
-        let published = given.map(|_| self.enforcer.publish()).unwrap_or_default();
+        let published =
+            Published { paused: orders.brake.is_some(), ..given.map(|_| self.enforcer.publish()).unwrap_or_default() };
         Report { serial: orders.serial, condition: E::SECTION.conditions()[0], finding, delivery, published }
     }
 }
@@ -91,45 +113,127 @@ impl<E: Enforcer> Keeper<E> {
         host.store.update(|state| drop(state.sections.insert(E::SECTION.to_string(), slot)))
     }
 
-    fn deliver(&mut self, given: &Assignment, slot: &Slot, orders: &Orders, host: &Host) -> Result<Finding, Error> {
-        if slot.confirmed.as_ref() == Some(given) {
-            return self.apply(given, orders, host);
+    fn deliver(
+        &mut self,
+        given: &Assignment,
+        slot: &Slot,
+        orders: &Orders,
+        host: &Host,
+    ) -> Result<(Finding, DeliveryState), Error> {
+        let confirm = || Self::save(host, Slot { confirmed: Some(given.clone()), ..Slot::default() });
+        if slot.confirmed.as_ref().is_some_and(|confirmed| confirmed.hash == given.hash) {
+            let finding = self.apply(given, orders, host)?;
+            return confirm().map(|()| (finding, DeliveryState::Applied));
         }
-        let tried = Self::save(host, Slot { pending: Some(given.clone()), ..slot.clone() })
-            .and_then(|()| self.apply(given, orders, host));
-        if tried.is_ok() {
-            Self::save(host, Slot { confirmed: Some(given.clone()), pending: None })?;
-        } else if let Some(last_good) = &slot.confirmed
-            && let Err(error) = self.apply(last_good, orders, host)
-        {
-            tracing::debug!(%error, section = %E::SECTION, "cannot keep the last good spec either");
+        if let Some(Rejected { lost, .. }) = slot.rejected.as_ref().filter(|rejected| rejected.hash == given.hash) {
+            self.fall_back(slot, orders, host)?;
+            let message =
+                format!("Under the new {} this node lost {lost}, so it went back to what it had.", E::SECTION);
+            return Ok((Finding::new(NodeReason::RolledBack, message), DeliveryState::RolledBack));
+        }
+
+        let recorded = Self::save(host, Slot { pending: Some(given.clone()), rejected: None, ..slot.clone() });
+        let tried = recorded.and_then(|()| {
+            loop {
+                let phase = self.phase(given, orders, host)?;
+                let finding = match &phase {
+                    Phase::Trying | Phase::Passed => self.apply(given, orders, host)?,
+                    _ => self.fall_back(slot, orders, host)?,
+                };
+                match phase {
+                    Phase::Passed => break confirm().map(|()| (finding, DeliveryState::Applied)),
+                    Phase::Failed(lost) => {
+                        let slot = Slot {
+                            pending: None,
+                            rejected: Some(Rejected { hash: given.hash.clone(), lost }),
+                            ..slot.clone()
+                        };
+                        Self::save(host, slot.clone())?;
+                        break self.deliver(given, &slot, orders, host);
+                    }
+                    _ if self.trial.as_mut().is_some_and(Trial::obeyed) => {}
+                    _ => break Ok((finding, DeliveryState::Soaking)),
+                }
+            }
+        });
+        match &tried {
+            // A first spec that met a passing error keeps what it got done.
+            Err(error) if slot.confirmed.is_some() || matches!(error, Error::Refused(_)) => {
+                if let Err(error) = self.fall_back(slot, orders, host) {
+                    tracing::debug!(%error, section = %E::SECTION, "cannot keep the last good spec either");
+                }
+            }
+            Ok((_, DeliveryState::Applied | DeliveryState::RolledBack)) => self.trial = None,
+            _ => {}
         }
         tried
     }
 
-    fn apply(&mut self, assignment: &Assignment, orders: &Orders, host: &Host) -> Result<Finding, Error> {
-        let settings = value::decode(E::SECTION.name(), &assignment.settings).map_err(|error| {
-            let message = format!("The agent cannot read {error}. It keeps its last good spec.");
-            Error::refused(NodeReason::InvalidSpec, message)
-        })?;
-        let mode = if orders.authority == Authority::ReadOnly { Mode::Audit } else { assignment.mode };
-        match mode {
-            Mode::Enforce => self.reverted = false,
-            Mode::Audit => self.revert(orders, host)?,
-        }
-        self.enforcer.pass(&settings, mode, &orders.spec, host)
+    fn phase(&mut self, given: &Assignment, orders: &Orders, host: &Host) -> Result<Phase, Error> {
+        let Some(soak) = given.soak.filter(|_| orders.tries && given.mode == Mode::Enforce) else {
+            return Ok(Phase::Passed);
+        };
+        let trial = match self.trial.take() {
+            Some(trial) => trial,
+            None => Trial::start(&given.hash, soak.get(), E::EFFECT, host)?,
+        };
+        Ok(self.trial.insert(trial).phase())
     }
 
-    fn leave(&mut self, orders: &Orders, host: &Host) -> Result<(), Error> {
-        if orders.authority != Authority::Explicit {
-            return Ok(());
+    /// Enforces the last good spec or, where there is none, nothing.
+    fn fall_back(&mut self, slot: &Slot, orders: &Orders, host: &Host) -> Result<Finding, Error> {
+        let not_yet =
+            || Finding::new(NodeReason::NotObserved, "The agent is checking its connections without the new spec.");
+        match &slot.confirmed {
+            Some(last_good) => {
+                self.apply(last_good, orders, host).map(|found| Finding { samples: found.samples, ..not_yet() })
+            }
+            // Before a trial the host may hold this same spec, from an agent that was restarted in the middle of one.
+            None if orders.authority == Authority::ReadOnly || self.trial.as_ref().is_some_and(Trial::is_starting) => {
+                Ok(not_yet())
+            }
+            None => self.revert(host).map(|()| not_yet()),
         }
-        self.revert(orders, host)?;
+    }
+
+    fn apply(&mut self, assignment: &Assignment, orders: &Orders, host: &Host) -> Result<Finding, Error> {
+        let settings = value::decode(E::SECTION.name(), &assignment.settings).map_err(|error| {
+            Error::refused(
+                NodeReason::InvalidSpec,
+                format!("The agent cannot read {error}. It keeps its last good spec."),
+            )
+        })?;
+        let looks = orders.authority == Authority::ReadOnly || orders.brake.is_some();
+        match assignment.mode {
+            _ if looks => {}
+            Mode::Enforce => self.reverted = false,
+            Mode::Audit if orders.authority == Authority::Explicit => self.revert(host)?,
+            Mode::Audit => {}
+        }
+        self.enforcer.pass(&settings, if looks { Mode::Audit } else { assignment.mode }, &orders.spec, host)
+    }
+
+    fn stand_still(
+        &mut self,
+        brake: Brake,
+        orders: &Orders,
+        host: &Host,
+    ) -> Result<(Option<Finding>, DeliveryState), Error> {
+        if brake == Brake::Revert && orders.authority != Authority::ReadOnly {
+            self.leave(host)?;
+        }
+        let seen =
+            orders.spec.get(E::SECTION).map(|given| self.apply(given, orders, host).unwrap_or_else(Finding::from));
+        Ok((seen, DeliveryState::Applied))
+    }
+
+    fn leave(&mut self, host: &Host) -> Result<(), Error> {
+        self.revert(host)?;
         host.store.update(|state| drop(state.sections.remove(E::SECTION.name())))
     }
 
-    fn revert(&mut self, orders: &Orders, host: &Host) -> Result<(), Error> {
-        if orders.authority == Authority::Explicit && !self.reverted {
+    fn revert(&mut self, host: &Host) -> Result<(), Error> {
+        if !self.reverted {
             self.enforcer.revert(host)?;
             self.reverted = true;
         }

@@ -1,8 +1,10 @@
 //! Runs the workers: each on its own thread, so that a slow or failing one never delays another.
 
 mod keeper;
+mod lifelines;
 mod observer;
 mod report;
+mod trial;
 mod vitals;
 mod wake;
 
@@ -19,9 +21,11 @@ pub use self::{
     keeper::{Enforcer, Keeper},
     observer::{Observer, Watch},
     report::{Finding, Published, Report, Reports},
+    trial::Effect,
     wake::{Bells, Change},
 };
 use crate::{
+    brake::Brake,
     buffers::Buffers,
     cilium::Cilium,
     error::{Context, Error},
@@ -30,7 +34,6 @@ use crate::{
     neighbours::Neighbours,
     paths::Paths,
     split_horizon::SplitHorizon,
-    state::State,
     throughput::Throughput,
     tunnel::Tunnel,
     wireguard::WireGuard,
@@ -74,6 +77,9 @@ pub struct Orders {
     pub authority: Authority,
     /// Counts the specs that this process was given, so that a report can be matched to one.
     pub serial: u64,
+    pub brake: Option<Brake>,
+    /// Whether a new spec is tried before it is confirmed. One pass alone cannot do that.
+    pub tries: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,10 +93,16 @@ pub enum Authority {
 }
 
 /// One pass of every worker.
-pub fn once(spec: NodeSpec, authority: Authority, host: &Host) -> Result<Reports, Error> {
-    host.store.update(|state| state.cluster = spec.cluster.clone())?;
-    let orders = Orders { spec, authority, serial: 0 };
-    Ok(Reports(workers().iter_mut().map(|worker| Some(worker.pass(&orders, host))).collect()))
+pub fn once(spec: NodeSpec, authority: Authority, brake: Option<Brake>, host: &Host) -> Reports {
+    remember_cluster(&spec, host);
+    let orders = Orders { spec, authority, serial: 0, brake, tries: false };
+    Reports(workers().iter_mut().map(|worker| Some(worker.pass(&orders, host))).collect())
+}
+
+fn remember_cluster(spec: &NodeSpec, host: &Host) {
+    if let Err(error) = host.store.update(|state| state.cluster = spec.cluster.clone()) {
+        tracing::warn!(%error, "the facts about the cluster will not survive a restart");
+    }
 }
 
 pub struct Engine {
@@ -100,15 +112,15 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Starts the workers on the given spec or, without one, on the confirmed spec in the state file.
+    /// Starts the workers on the given spec or, without one, on what the state file holds.
     pub fn start(
         host: Arc<Host>,
         spec: Option<NodeSpec>,
         http: &meshpath_telemetry::http::Options,
     ) -> Result<Self, Error> {
         let authority = if spec.is_some() { Authority::Explicit } else { Authority::Remembered };
-        let spec = spec.unwrap_or_else(|| host.store.read(State::confirmed));
-        let orders = watch::Sender::new(Arc::new(Orders { spec, authority, serial: 0 }));
+        let spec = spec.unwrap_or_else(|| host.store.read(crate::state::State::resumed));
+        let orders = watch::Sender::new(Arc::new(Orders { spec, authority, serial: 0, brake: None, tries: true }));
 
         let workers = workers();
         let (publish, reports) = watch::channel(Reports(vec![None; workers.len()]));
@@ -134,11 +146,15 @@ impl Engine {
         if current.authority == Authority::Explicit && current.spec == spec {
             return current.serial;
         }
-        if let Err(error) = self.host.store.update(|state| state.cluster = spec.cluster.clone()) {
-            tracing::warn!(%error, "the facts about the cluster will not survive a restart");
-        }
+        remember_cluster(&spec, &self.host);
         let serial = current.serial + 1;
-        self.orders.send_replace(Arc::new(Orders { spec, authority: Authority::Explicit, serial }));
+        self.orders.send_replace(Arc::new(Orders {
+            spec,
+            authority: Authority::Explicit,
+            serial,
+            brake: None,
+            tries: true,
+        }));
         self.host.bells.ring_all();
         serial
     }
@@ -153,14 +169,17 @@ fn work(
     publish: impl Fn(Report),
 ) {
     loop {
-        let orders = orders.borrow().clone();
+        let mut orders = orders.borrow().clone();
+        if let Some(brake) = host.brake.or_annotation(&orders.spec) {
+            Arc::make_mut(&mut orders).brake = Some(brake);
+        }
         *busy_since.lock() = Some(Instant::now());
         let report = worker.pass(&orders, host);
         *busy_since.lock() = None;
         let period = match &report.finding {
-            None => IDLE_PERIOD,
+            None if report.delivery.is_none() => IDLE_PERIOD,
             Some(finding) if finding.reason.status == Status::True => worker.period(),
-            Some(_) => worker.period().min(UNWELL_PERIOD),
+            _ => worker.period().min(UNWELL_PERIOD),
         };
         publish(report);
         if ear.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Disconnected) {

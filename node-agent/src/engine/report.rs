@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{
-    Condition, ConditionType, Reason, Status, node::Delivery, throughput::Measured, wireguard::PublicKey,
+    Condition, ConditionType, Reason, Status, condition::NodeReason, node::Delivery, throughput::Measured,
+    wireguard::PublicKey,
 };
 use meshpath_telemetry::metrics::Sample;
+
+const PAUSED: &str = "Nothing is enforced here until the annotation meshpath.io/paused and the file `paused` in the state \
+                      folder are gone.";
 
 /// A judgement: the evidence, and for a failure the next step.
 #[derive(Debug, Clone, PartialEq)]
@@ -48,6 +52,7 @@ impl Finding {
 pub struct Published {
     pub public_key: Option<PublicKey>,
     pub throughput: Option<Measured>,
+    pub paused: bool,
 }
 
 /// The result of one pass of one worker.
@@ -110,6 +115,10 @@ impl Reports {
         self.0.iter().flatten().find_map(|report| part(&report.published))
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.0.iter().flatten().any(|report| report.published.paused)
+    }
+
     /// The summary `Ready`, and then each condition that applies.
     pub fn conditions(&self, now: Timestamp) -> Vec<Condition> {
         let mut by_kind = BTreeMap::new();
@@ -119,7 +128,12 @@ impl Reports {
         }
         let condition = |(kind, finding): (_, Finding)| Condition::new(kind, finding.reason, &finding.text(), now);
         let mut conditions: Vec<_> = by_kind.into_iter().map(condition).collect();
-        conditions.insert(0, Condition::summary(&conditions, now));
+        let ready = if self.is_paused() {
+            Condition::new(ConditionType::Ready, NodeReason::Paused, PAUSED, now)
+        } else {
+            Condition::summary(&conditions, now)
+        };
+        conditions.insert(0, ready);
         conditions
     }
 }

@@ -22,6 +22,8 @@ use crate::{
 /// A pod that starts brings a dozen announcements. The first is acted on at once, and the rest together.
 const NETWORK_SETTLE: Duration = Duration::from_millis(200);
 
+const BRAKE_POLL: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     /// A link, an address or a route.
@@ -29,6 +31,8 @@ pub enum Change {
     /// One of our nftables tables.
     Nftables,
     RunFinished,
+    /// A trial has moved on. Every worker hears this.
+    Trial,
 }
 
 /// One bell for each worker. Rings that come during a pass add up to one more pass.
@@ -43,7 +47,9 @@ impl Bells {
     }
 
     pub fn ring(&self, change: Change) {
-        for (_, bell) in self.0.lock().iter().filter(|(changes, _)| changes.contains(&change)) {
+        for (_, bell) in
+            self.0.lock().iter().filter(|(changes, _)| change == Change::Trial || changes.contains(&change))
+        {
             let _ = bell.try_send(());
         }
     }
@@ -56,8 +62,22 @@ impl Bells {
 }
 
 pub fn listen(host: &Arc<Host>) -> Result<(), Error> {
+    watch_brake(host.clone())?;
     listen_to_network(host.clone())?;
     listen_to_nftables(host.clone())
+}
+
+/// Each pass reads the file itself, so nothing is repaired after it appears. This is only to report it, and its end.
+fn watch_brake(host: Arc<Host>) -> Result<(), Error> {
+    let mut last = host.brake.read();
+    forever("brake", move || {
+        std::thread::sleep(BRAKE_POLL);
+        let now = host.brake.read();
+        if std::mem::replace(&mut last, now) != now {
+            host.bells.ring_all();
+        }
+        Ok(())
+    })
 }
 
 fn listen_to_nftables(host: Arc<Host>) -> Result<(), Error> {

@@ -20,7 +20,7 @@ use self::memory::Fading;
 pub use self::{memory::Memory, plan::Plan, ruleset::TABLE, writers::Writers};
 use crate::{
     cni,
-    engine::{Change, Enforcer, Finding},
+    engine::{Change, Effect, Enforcer, Finding},
     error::{Context, Error},
     host::Host,
     kernel::nftables::{self, Counters, Table},
@@ -41,6 +41,7 @@ impl Enforcer for Guard {
     const WAKES_ON: &'static [Change] = &[Change::Nftables, Change::Network];
     // A socket that opens has no event.
     const PERIOD: Duration = Duration::from_secs(5);
+    const EFFECT: Effect = || Some(nftables::counters(TABLE).ok()?.values().sum());
     type Settings = Settings;
 
     fn pass(&mut self, settings: &Settings, mode: Mode, spec: &NodeSpec, host: &Host) -> Result<Finding, Error> {

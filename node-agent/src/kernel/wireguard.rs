@@ -44,6 +44,13 @@ pub struct Peer {
     pub sent: u64,
 }
 
+impl Peer {
+    /// WireGuard refuses a session that is older than three minutes.
+    pub fn has_session(&self) -> bool {
+        self.handshake_age.is_some_and(|age| age < Duration::from_mins(3))
+    }
+}
+
 /// What to change on one peer. A field that is left out stays as it is, and so does the peer's session.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct PeerChange {

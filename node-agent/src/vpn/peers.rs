@@ -61,14 +61,7 @@ pub fn of_wireguard(index: u32, link: &Link) -> io::Result<Vec<Peer>> {
     let peer = |(key, peer): (&wireguard::Key, &wireguard::Peer)| {
         let name = format!("{} peer {:.8}", link.name, BASE64_STANDARD.encode(key));
         let address = peer.allowed.iter().find(|net| net.prefix_len() == net.max_prefix_len()).map(ipnet::IpNet::addr);
-        Peer {
-            key: name.clone(),
-            name,
-            address,
-            path: peer.endpoint,
-            mark: device.mark,
-            active: peer.endpoint.is_some(),
-        }
+        Peer { key: name.clone(), name, address, path: peer.endpoint, mark: device.mark, active: peer.has_session() }
     };
     Ok(device.peers.iter().map(peer).collect())
 }

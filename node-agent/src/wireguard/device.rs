@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{evidence::is_fresh, plan::Plan};
+use super::plan::Plan;
 use crate::kernel::{
     links,
     network::{MAIN_TABLE, Network},
@@ -39,7 +39,7 @@ pub fn peer_steps(plan: &Plan, device: &Device, preshared_key: Secret, moved: im
         let keepalive = plan.own.persistent_keepalive.map_or(0, |seconds| seconds.get());
         let change = PeerChange {
             remove: false,
-            endpoint: peer.endpoint.filter(|_| peer.endpoint != now.endpoint && (moved(&key) || !is_fresh(&now))),
+            endpoint: peer.endpoint.filter(|_| peer.endpoint != now.endpoint && (moved(&key) || !now.has_session())),
             preshared_key: (preshared_key != now.preshared_key).then_some(preshared_key),
             keepalive: (keepalive != now.keepalive).then_some(keepalive),
             replace_allowed,

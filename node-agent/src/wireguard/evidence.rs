@@ -12,11 +12,9 @@ use meshpath_telemetry::catalog;
 use super::plan::{Peer, Plan};
 use crate::{
     engine::Finding,
-    kernel::wireguard::{self, Device, Key},
+    kernel::wireguard::{Device, Key},
 };
 
-/// WireGuard refuses a session that is older.
-const SESSION: Duration = Duration::from_mins(3);
 /// Both ends must have been told, and a handshake is retried every five seconds.
 const GRACE: Duration = Duration::from_secs(12);
 /// Two handshake initiations. One alone may be about to complete.
@@ -24,10 +22,6 @@ const REJECTED_BYTES: u64 = 2 * 148;
 const REJECTED_FOR: Duration = Duration::from_secs(30);
 /// Only looked up in the routing table. Nothing is sent to them.
 const PUBLIC: [Ipv4Addr; 2] = [Ipv4Addr::new(1, 1, 1, 1), Ipv4Addr::new(198, 51, 100, 1)];
-
-pub fn is_fresh(peer: &wireguard::Peer) -> bool {
-    peer.handshake_age.is_some_and(|age| age < SESSION)
-}
 
 /// What is remembered of one link's peers between passes.
 #[derive(Debug, Default)]
@@ -47,7 +41,7 @@ impl Watch {
         now: Instant,
     ) -> Finding {
         self.changed.retain(|_, at| now.duration_since(*at) < GRACE);
-        self.stale.retain(|key, _| device.peers.get(key).is_some_and(|peer| !is_fresh(peer)));
+        self.stale.retain(|key, _| device.peers.get(key).is_some_and(|peer| !peer.has_session()));
         let active = || plan.peers.iter().filter(|peer| peer.should_be_active);
         let verdicts: Vec<_> = active().map(|peer| (self.verdict(peer, device, now), peer.member.name())).collect();
         let named = |wanted| {
@@ -103,7 +97,7 @@ impl Watch {
         let Some((key, live)) = peer.key.and_then(|key| Some((key, device.peers.get(&key)?))) else {
             return WireGuardReason::Connecting;
         };
-        if is_fresh(live) {
+        if live.has_session() {
             return WireGuardReason::Connected;
         }
         let (counted, tried) = self.stale.entry(key).or_insert((live.handshake_age.map_or(0, |_| live.received), None));

@@ -34,6 +34,7 @@ pub fn plan(world: &World, config: &Config, views: &mut [View]) -> Vec<(Option<S
         let accepted = view.current(Section::Cilium).is_some_and(|delivery| delivery.state == DeliveryState::Applied);
         let held = wanted.as_ref().and_then(|wanted| pins.iter().find(|(_, pin)| pin.is_like(wanted)));
         match (&wanted, held) {
+            _ if view.withheld.contains(&Section::Cilium) || view.is_paused() => {}
             (Some(_), None) if !accepted => {}
             (Some(pin), None) => {
                 let name = format!(
@@ -68,8 +69,11 @@ pub fn plan(world: &World, config: &Config, views: &mut [View]) -> Vec<(Option<S
         };
         view.wanted.cluster.cilium = Some(state);
         halted |= state == CiliumState::NotReady;
-        let due =
-            state == CiliumState::Stale && settings.restart_agents && pins.len() == 1 && view.node.down_since.is_none();
+        let due = state == CiliumState::Stale
+            && settings.restart_agents
+            && pins.len() == 1
+            && view.is_available()
+            && accepted;
         restarts.extend(newest.filter(|_| due));
     }
     // An agent that the last configuration broke goes first.

@@ -31,13 +31,10 @@ impl From<core::Pod> for Pod {
         // That init container runs again when the node reboots, though the pod stays the same.
         let inits = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
         let ran = inits.filter(|init| init.name == "config").find_map(|i| i.state.clone()?.terminated?.started_at);
-        Self {
-            uid: pod.uid().unwrap_or_default(),
-            node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default(),
-            configured: ran.or(pod.creation_timestamp()).map(|time| time.0).unwrap_or_default(),
-            terminating: pod.metadata.deletion_timestamp.is_some(),
-            ready: world::is_ready(pod),
-        }
+        let (uid, configured) = (pod.uid().unwrap_or_default(), ran.map_or(world::created(&pod), |time| time.0));
+        let terminating = pod.metadata.deletion_timestamp.is_some();
+        let world::Agent { node, unready_since } = pod.into();
+        Self { uid, node, configured, ready: unready_since.is_none(), terminating }
     }
 }
 
@@ -55,7 +52,7 @@ impl From<DynamicObject> for Pin {
         Self {
             node: object.owner_references().first().map(|owner| owner.name.clone()).unwrap_or_default(),
             policy: object.annotations().get("meshpath.io/policy").cloned().unwrap_or_default(),
-            created: object.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            created: world::created(&object),
             spec: object.data["spec"].take(),
         }
     }

@@ -57,6 +57,7 @@ pub fn facts(shared: &Cluster, node: &Node, covered: &[IpAddr], dns: Option<&Clu
         node_pod_cidrs: node.pod_cidrs.clone(),
         underlay: others.chain(&node.addresses).take(MAX_UNDERLAY).copied().collect(),
         dns: dns.cloned(),
+        paused: node.paused,
         ..shared.clone()
     }
 }

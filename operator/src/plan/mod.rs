@@ -3,12 +3,14 @@
 mod cluster;
 mod leaving;
 mod nodes;
+mod rollout;
+mod silence;
 mod summary;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use meshpath_crds::{NodeSpec, PolicyStatus, resolve};
+use meshpath_crds::{Condition, NodeSpec, PolicyStatus, resolve};
 use meshpath_telemetry::events::Notice;
 
 pub use self::nodes::View;
@@ -35,6 +37,10 @@ pub enum Write {
     NodeSpec {
         name: String,
         spec: Box<NodeSpec>,
+    },
+    NodeConditions {
+        name: String,
+        conditions: Vec<Condition>,
     },
     RemoveNode {
         name: String,
@@ -78,6 +84,7 @@ impl Write {
     pub fn name(&self) -> &str {
         match self {
             Self::NodeSpec { name, .. }
+            | Self::NodeConditions { name, .. }
             | Self::RemoveNode { name }
             | Self::PolicyStatus { name, .. }
             | Self::Finalizers { name, .. }
@@ -92,6 +99,7 @@ impl Write {
     pub fn target(&self) -> String {
         let kind = match self {
             Self::NodeSpec { .. } | Self::RemoveNode { .. } => "MeshPathNode",
+            Self::NodeConditions { .. } => "the status of MeshPathNode",
             Self::PolicyStatus { .. } => "the status of",
             Self::Finalizers { .. } => "the finalizer of",
             Self::Keys { .. } => "ConfigMap",
@@ -116,7 +124,8 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
     let ranked = resolve::rank(live.filter_map(|(name, policy)| Some((name.as_str(), policy.spec.as_ref().ok()?))));
     let dns = split_horizon::plan(world, config, &ranked, now);
     let links = resolve::Links::of(&ranked);
-    let mut views = nodes::views(world, config, &ranked, &dns, &links, now);
+    let mut views = nodes::views(world, config, &ranked, &dns, &links);
+    rollout::pace(world, &mut views, now);
     let pins = cilium::plan(world, config, &mut views);
 
     let again_at = [dns.again_at, throughput::schedule(world, &mut views, now)].into_iter().flatten().min();
@@ -140,7 +149,10 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
                 plan.writes.extend(summary::write(name, policy, subject.status(&views, now)));
             }
             (Some(deleted_at), true) => {
-                let deadline = deleted_at.saturating_add(config.revert_deadline).unwrap_or(Timestamp::MAX);
+                // The deadline is for one node. A rollout that keeps moving may take longer.
+                let waves = views.iter().flat_map(|view| &view.wanted.waves).filter(|wave| wave.policy == *name);
+                let moved = waves.map(|wave| wave.since.0).fold(deleted_at, Timestamp::max);
+                let deadline = moved.saturating_add(config.revert_deadline).unwrap_or(Timestamp::MAX);
                 let mut waiting = leaving::holdouts(name, policy, &views);
                 waiting.extend(unwritten.map(|(target, _)| target.as_str()));
                 plan.writes.extend(leaving::next(name, policy, &waiting, now >= deadline, now));
@@ -151,7 +163,10 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
             (Some(_), false) => {}
         }
     }
-    plan.writes.extend(dns.writes.into_iter().chain(pins.into_iter().map(|(_, write)| write)));
+    for view in &views {
+        silence::mark(world, config, view, now, &mut plan);
+    }
+    plan.writes.extend(dns.writes.into_iter().chain(dns.record).chain(pins.into_iter().map(|(_, write)| write)));
     plan.writes.extend(views.into_iter().filter_map(nodes::View::into_write));
     let orphans = world.mesh_nodes.keys().filter(|name| !world.nodes.contains_key(*name));
     plan.writes.extend(orphans.map(|name| Write::RemoveNode { name: name.clone() }));

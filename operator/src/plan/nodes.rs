@@ -1,13 +1,11 @@
 //! Each node: what it should have, what it was given, and what it reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{
     Assignment, NodeSpec, NodeStatus, Section,
     node::{Delivery, MAX_UNDERLAY},
     resolve::{self, Candidate},
-    value::stored_time,
 };
 use strum::IntoEnumIterator;
 
@@ -22,10 +20,15 @@ use crate::{
 pub struct View<'a> {
     pub name: &'a str,
     pub node: &'a Node,
+    /// What it should have in the end.
     pub wanted: NodeSpec,
+    /// The sections whose change has not reached its turn.
+    pub withheld: Vec<Section>,
     pub object: Option<&'a MeshNode>,
     /// The node is up, and the agent that wrote its status is still running.
     pub alive: bool,
+    /// An agent would take a spec, though it may not have reported yet.
+    has_agent: bool,
 }
 
 pub fn views<'a>(
@@ -34,7 +37,6 @@ pub fn views<'a>(
     ranked: &[Candidate],
     dns: &DnsPlan,
     links: &resolve::Links,
-    now: Timestamp,
 ) -> Vec<View<'a>> {
     let shared = cluster::shared(world);
     let covered: BTreeMap<_, _> = ranked.iter().map(|c| (c.name, cluster::covered_addresses(world, c.spec))).collect();
@@ -43,6 +45,8 @@ pub fn views<'a>(
         sources.any(|policy| policy.spec.is_err() && policy.deleted_at.is_none())
     };
 
+    let served: BTreeSet<_> =
+        world.agents.values().filter(|agent| agent.unready_since.is_none()).map(|agent| &agent.node).collect();
     let view = |(name, node): (&'a String, &'a Node)| {
         let object = world.mesh_nodes.get(name);
         let mut wanted = NodeSpec::default();
@@ -56,18 +60,29 @@ pub fn views<'a>(
                 Section::Wireguard => given.filter(unreadable).or(linked.as_ref()),
                 _ => given.filter(unreadable).or_else(|| resolve::winner(ranked, section, &node.labels)),
             };
-            wanted.set(section, won.map(|won| dated(won, given, now)));
+            wanted.set(section, won.cloned());
         }
         let covered = wanted.get(Section::Guard).and_then(|guard| covered.get(guard.policy.as_str()));
         let servers = wanted.get(Section::SplitHorizon).map(|_| &dns.servers);
         wanted.cluster = cluster::facts(&shared, node, covered.map_or(&[], Vec::as_slice), servers);
 
+        wanted.waves =
+            object.and_then(|object| object.spec.as_ref()).map(|given| given.waves.clone()).unwrap_or_default();
+
         // An agent outside a pod gives no sign of life but its status, so it is taken at its word.
-        let running = |pod: &String| world.agents.get(&format!("{}/{pod}", config.namespace)) == Some(&true);
+        let running = |pod: &String| world.agent(config, pod).is_some_and(|agent| agent.unready_since.is_none());
         let reporting =
-            object.and_then(|o| o.status.as_ref()).is_some_and(|s| s.agent_pod.as_ref().is_none_or(running));
-        let mut view = View { name, node, wanted, object, alive: reporting && node.down_since.is_none() };
-        if view.wanted.get(Section::Wireguard).is_some() {
+            object.and_then(|o| o.status.as_ref()).map(|status| status.agent_pod.as_ref().is_none_or(running));
+        let (up, has_agent) =
+            (node.down_since.is_none(), reporting.unwrap_or(world.agents.is_empty()) || served.contains(name));
+        let mut view =
+            View { name, node, wanted, withheld: Vec::new(), object, alive: up && reporting == Some(true), has_agent };
+        if view
+            .wanted
+            .get(Section::Wireguard)
+            .or(view.given().and_then(|given| given.get(Section::Wireguard)))
+            .is_some()
+        {
             view.wanted.cluster.peer_keys = wireguard::peer_keys(world, &view);
             view.wanted.cluster.api_servers =
                 world.api_servers.values().flatten().take(MAX_UNDERLAY).copied().collect();
@@ -75,11 +90,6 @@ pub fn views<'a>(
         view
     };
     world.nodes.iter().map(view).collect()
-}
-
-fn dated(won: &Assignment, given: Option<&Assignment>, now: Timestamp) -> Assignment {
-    let earlier = given.filter(|given| given.hash == won.hash).and_then(|given| given.since.clone());
-    Assignment { since: earlier.or_else(|| Some(stored_time(now))), ..won.clone() }
 }
 
 impl<'a> View<'a> {
@@ -107,7 +117,19 @@ impl<'a> View<'a> {
         })
     }
 
-    pub fn into_write(self) -> Option<Write> {
+    pub fn is_paused(&self) -> bool {
+        self.node.paused || self.status().is_some_and(|status| status.paused)
+    }
+
+    /// Whether a change that is given now would be tried now.
+    pub fn is_available(&self) -> bool {
+        self.node.down_since.is_none() && self.has_agent && !self.is_paused()
+    }
+
+    pub fn into_write(mut self) -> Option<Write> {
+        for &section in &self.withheld {
+            self.wanted.set(section, self.object?.spec.as_ref()?.get(section).cloned());
+        }
         let current = self.given() == Some(&self.wanted) && self.object.is_some_and(|o| o.owner == self.node.uid);
         (!current).then(|| Write::NodeSpec { name: self.name.to_owned(), spec: Box::new(self.wanted) })
     }

@@ -6,14 +6,18 @@ use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{
     Condition, ConditionType, PolicyStatus, Reason, Section, Status,
     condition::{NodeReason, clip},
-    node::DeliveryState,
+    node::{Delivery, DeliveryState},
     policy::{ComplianceReason, DeliveryReason, MAX_LISTED_NODES, MAX_OVERRIDES, NodeSummary, Overridden},
     resolve::{Candidate, Links},
     value::few,
 };
 use meshpath_telemetry::events::Notice;
 
-use super::{Write, nodes::View};
+use super::{
+    Write,
+    nodes::View,
+    silence::{DOWN, NO_AGENT},
+};
 use crate::{split_horizon::DnsPlan, world::Policy};
 
 /// With this much for `status.nodes`, the whole status stays under 64 KiB.
@@ -37,7 +41,7 @@ struct Tally<'a> {
     selected: Vec<(Option<Status>, &'a View<'a>)>,
     applied: usize,
     waiting: Vec<&'a str>,
-    refusals: Vec<(&'a str, Section, &'a str)>,
+    refusals: Vec<(&'a str, &'a Delivery)>,
     lost: BTreeMap<(Section, &'a str), usize>,
 }
 
@@ -104,8 +108,10 @@ impl<'a> Subject<'a> {
 
     fn count(&self, view: &'a View<'a>, tally: &mut Tally<'a>) {
         let leftover = view.has_leftover_of(self.name);
+        // A node that went away after it was given the change may have gone because of it.
+        let excused = (view.node.down_since.is_some() || view.is_paused()) && !view.holds_slot_of(self.name);
         if !self.selects(view) {
-            tally.waiting.extend((leftover && view.node.down_since.is_none()).then_some(view.name));
+            tally.waiting.extend((leftover && !excused).then_some(view.name));
             return;
         }
         for section in self.sections() {
@@ -114,21 +120,16 @@ impl<'a> Subject<'a> {
             }
         }
 
-        let mut pending = Vec::new();
-        for section in self.held(view) {
-            match view.current(section) {
-                Some(delivery) if delivery.state == DeliveryState::Applied => continue,
-                Some(delivery) if delivery.state != DeliveryState::Pending => {
-                    tally.refusals.push((view.name, section, delivery.message.as_deref().unwrap_or_default()));
-                }
-                _ => {}
-            }
-            pending.extend(view.wanted.get(section).and_then(|wanted| wanted.since.as_ref()).map(|since| since.0));
-        }
-        match view.node.down_since {
-            None if view.alive && pending.is_empty() && !leftover => tally.applied += 1,
-            Some(down) if pending.iter().all(|&given| down <= given) => {}
-            _ => tally.waiting.push(view.name),
+        let deliveries: Vec<_> = self.held(view).map(|section| view.current(section)).collect();
+        let applied =
+            deliveries.iter().all(|found| found.is_some_and(|delivery| delivery.state == DeliveryState::Applied));
+        tally
+            .refusals
+            .extend(deliveries.into_iter().flatten().filter(|d| d.state.is_failure()).map(|d| (view.name, d)));
+        if view.alive && applied && !leftover {
+            tally.applied += 1;
+        } else if !excused {
+            tally.waiting.push(view.name);
         }
         tally.selected.push((self.evidence(view).map(|(_, found)| found.status()).min(), view));
     }
@@ -144,6 +145,7 @@ impl<'a> Subject<'a> {
             let evidence = match found {
                 _ if view.node.down_since.is_some() => Evidence::Ours(NodeReason::AgentUnavailable.into(), DOWN),
                 _ if !view.alive => Evidence::Ours(NodeReason::AgentUnavailable.into(), NO_AGENT),
+                _ if view.is_paused() => Evidence::Ours(NodeReason::Paused.into(), PAUSED),
                 Some(condition) => Evidence::Reported(condition),
                 None => Evidence::Ours(NodeReason::NotObserved.into(), NOT_YET),
             };
@@ -157,9 +159,11 @@ impl<'a> Subject<'a> {
             (DeliveryReason::InvalidPolicy.into(), format!("{error}. Nodes keep what they had from this policy."))
         } else if let Some((reason, why)) = &self.refusal {
             (*reason, why.clone())
-        } else if let Some((_, section, why)) = tally.refusals.first() {
-            let nodes = few(tally.refusals.iter().map(|(node, ..)| node));
-            (DeliveryReason::Refused.into(), format!("{nodes} did not take {section}: {why}"))
+        } else if let Some((_, Delivery { name: section, state, message, .. })) = tally.refusals.first() {
+            let nodes = few(tally.refusals.iter().map(|(node, _)| node));
+            let reason =
+                if *state == DeliveryState::RolledBack { DeliveryReason::RolledBack } else { DeliveryReason::Refused };
+            (reason.into(), format!("{nodes} did not take {section}: {}", message.as_deref().unwrap_or_default()))
         } else if let Some((target, Some(error))) = self.unwritten {
             (DeliveryReason::WriteFailed.into(), format!("Cannot write {target}: {error}"))
         } else if !tally.waiting.is_empty() || self.unwritten.is_some() {
@@ -193,8 +197,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-const DOWN: &str = "The node is down, so nothing can be observed on it.";
-const NO_AGENT: &str = "No running agent reports for this node. Look at its meshpath-agent pod.";
+const PAUSED: &str = "Enforcement is paused on this node.";
 const NOT_YET: &str = "The agent has not reported on the current spec yet.";
 
 enum Evidence<'a> {

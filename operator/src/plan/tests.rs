@@ -14,9 +14,7 @@ fn at(second: i64) -> Option<Timestamp> {
 fn guarded(nodes: usize) -> World {
     let mut world = World::with_nodes(nodes);
     world.apply("p", &json!({"guard": {}}));
-    world.settle(10);
-    world.all_report_well();
-    world.settle(10);
+    world.converge(10);
     assert_eq!((world.reason("p", Ready), world.reason("p", Compliant)), ("Applied", "AllNodesCompliant"));
     world
 }
@@ -48,11 +46,12 @@ fn a_refusal_stalls_the_policy_and_is_not_also_reconciling() {
 
 #[test]
 fn only_a_node_that_was_down_before_the_change_is_excused() {
-    for (down_at, expected) in [(15, "Applied"), (25, "WaitingForNodes")] {
+    for (before, expected) in [(true, "Applied"), (false, "WaitingForNodes")] {
         let mut world = guarded(1);
+        world.nodes.get_mut("n1").unwrap().down_since = at(15).filter(|_| before);
         world.apply("p", &json!({"guard": {"excludedPorts": [1]}}));
         world.settle(20);
-        world.nodes.get_mut("n1").unwrap().down_since = at(down_at);
+        world.nodes.get_mut("n1").unwrap().down_since.get_or_insert(at(25).unwrap());
         world.settle(30);
         assert_eq!((world.reason("p", Ready), world.reason("p", Compliant)), (expected, "NodesUnknown"));
     }
@@ -64,6 +63,7 @@ fn a_report_from_an_agent_that_is_gone_does_not_count() {
     world.mesh_nodes.get_mut("n1").unwrap().status.as_mut().unwrap().agent_pod = Some("gone".into());
     world.settle(20);
     assert_eq!((world.reason("p", Ready), world.reason("p", Compliant)), ("WaitingForNodes", "NodesUnknown"));
+    assert!(world.mesh_nodes["n1"].status.as_ref().unwrap().conditions.iter().all(|c| c.status == Status::Unknown));
 }
 
 #[test]
@@ -91,9 +91,10 @@ fn a_deleted_policy_waits_for_its_nodes_and_then_names_the_rest() {
     world.policies.get_mut("p").unwrap().deleted_at = at(20);
     world.settle(20);
     world.report("n1", DeliveryState::Applied, Status::True);
-    world.settle(139);
+    world.settle(100);
+    world.settle(219);
     assert_eq!((world.source("n2", Section::Guard), world.reason("p", Ready)), (None, "Reverting"));
-    assert!(world.settle(140)[0].ends_with("Not reverted (1): n2"));
+    assert!(world.settle(220)[0].ends_with("Not reverted (1): n2"));
     assert!(world.policies.is_empty());
 }
 
@@ -101,9 +102,7 @@ fn a_deleted_policy_waits_for_its_nodes_and_then_names_the_rest() {
 fn the_status_of_a_large_cluster_stays_small() {
     let mut world = World::with_nodes(500);
     world.apply("p", &json!({"guard": {}, "buffers": {}}));
-    world.settle(10);
-    world.all_report_well();
-    world.settle(10);
+    world.converge(10);
     let status = &world.policies["p"].status;
     assert_eq!(status.compliant_nodes, 500);
     assert!(!status.nodes.is_empty() && json!(status).to_string().len() < 64 << 10);

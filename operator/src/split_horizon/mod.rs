@@ -35,7 +35,10 @@ pub struct DnsPlan {
     pub refusals: BTreeMap<String, (Reason, String)>,
     /// For each policy, those that it lost a host to.
     pub lost: BTreeMap<String, BTreeSet<String>>,
+    /// To CoreDNS.
     pub writes: Vec<Write>,
+    /// To our own ConfigMap, which no policy waits for.
+    pub record: Option<Write>,
     pub again_at: Option<Timestamp>,
 }
 
@@ -81,7 +84,7 @@ pub fn plan(world: &World, config: &Config, ranked: &[Candidate], now: Timestamp
         plan.writes = coredns.writes(served, inline);
         let keys = [("snippet", published), ("ledger", enforced.then(|| json!(ledger).to_string()))];
         if keys.iter().any(|(key, value)| stored(key) != value.as_ref()) {
-            plan.writes.push(Write::Keys { config_map: ours, keys: keys.into(), over: None });
+            plan.record = Some(Write::Keys { config_map: ours, keys: keys.into(), over: None });
         }
     }
     plan

@@ -27,6 +27,7 @@ impl World {
             version: String::new(),
             generation: old.as_ref().map_or(1, |old| old.generation + 1),
             deleted_at: None,
+            created: Timestamp::UNIX_EPOCH,
             measure_now: String::new(),
             finalizers: vec![FINALIZER.into()],
             spec: PolicySpec::parse(spec),
@@ -61,6 +62,9 @@ impl World {
                 mesh_node.generation += 1;
                 mesh_node.spec = Some(*spec);
             }
+            Write::NodeConditions { name, conditions } => {
+                self.mesh_nodes.get_mut(&name).unwrap().status.as_mut().unwrap().conditions = conditions;
+            }
             Write::RemoveNode { name } => drop(self.mesh_nodes.remove(&name)),
             Write::PolicyStatus { name, status, .. } => self.policies.get_mut(&name).unwrap().status = status,
             Write::Finalizers { name, .. } => drop(self.policies.remove(&name)),
@@ -94,6 +98,15 @@ impl World {
         for node in self.mesh_nodes.keys().cloned().collect::<Vec<_>>() {
             self.report(&node, DeliveryState::Applied, Status::True);
         }
+    }
+
+    /// Lets every agent apply whatever it is given, until the rollout is over.
+    pub fn converge(&mut self, second: i64) {
+        for _ in 0..=self.nodes.len().min(12) {
+            self.settle(second);
+            self.all_report_well();
+        }
+        self.settle(second);
     }
 
     pub fn reason(&self, policy: &str, kind: ConditionType) -> &str {

@@ -41,7 +41,7 @@ impl Bench {
     fn give(&mut self, authority: Authority, given: Option<(Mode, Value)>) -> (Option<DeliveryState>, Option<u16>) {
         let mut spec = NodeSpec::default();
         spec.set(Section::Guard, given.map(|(mode, settings)| Assignment::new("p", mode, settings)));
-        let report = self.0.pass(&Orders { spec, authority, serial: 0 }, &self.1);
+        let report = self.0.pass(&Orders { spec, authority, serial: 0, brake: None, tries: false }, &self.1);
         (report.delivery.map(|delivery| delivery.state), self.0.enforcer.0)
     }
 }

@@ -1,0 +1,61 @@
+//! `meshpath-agent boot`: protects the host from start-up until the cluster's agent takes over.
+
+use std::{
+    fs::File,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use meshpath_telemetry::http;
+
+use crate::{
+    engine::Engine,
+    error::{Context, Error},
+    host::{Host, Paths},
+    policy_file::Source,
+    standalone, state,
+};
+
+/// The cluster's agent holds a lock on this file for as long as it lives.
+const CLAIM: &str = "handover";
+const POLL: Duration = Duration::from_millis(500);
+const HANDOVER: Duration = Duration::from_secs(30);
+
+fn claim_file(paths: &Paths) -> Result<File, Error> {
+    state::create_dir(&paths.state_dir)?;
+    File::create(paths.state_dir.join(CLAIM)).to(format!("create {CLAIM} in {}", paths.state_dir.display()))
+}
+
+/// Enforces the policy file if there is one, and else what was confirmed before the reboot.
+pub async fn run(paths: Paths, source: Source, http: http::Options) -> Result<(), Error> {
+    let claim = claim_file(&paths)?;
+    let is_claimed = || claim.try_lock().is_err() || claim.unlock().is_err();
+    if is_claimed() {
+        return sd_notify::notify(&[sd_notify::NotifyState::Ready]).to("tell systemd");
+    }
+    // Even beside a file the saved state comes first, so that a bad edit does not leave the host unguarded.
+    let mut engine = Engine::start(Host::lock(paths)?, None, &http)?;
+    let mut follower = standalone::Follower::new(source);
+    let serial = follower.follow(&engine).unwrap_or_default();
+    let _ = engine.reports.wait_for(|reports| reports.answer(serial)).await;
+    sd_notify::notify(&[sd_notify::NotifyState::Ready]).to("tell systemd")?;
+    while !is_claimed() {
+        tokio::time::sleep(standalone::REREAD).await;
+        follower.follow(&engine);
+    }
+    tracing::info!("handing over to the cluster's agent");
+    Ok(())
+}
+
+/// Locks the host, after asking an agent from `boot` to leave. Its changes stay in force meanwhile.
+pub fn take_over(paths: &Paths) -> Result<(Option<File>, Arc<Host>), Error> {
+    // On a full disk there may be no file to claim, and that is no reason to leave the host unguarded.
+    let claim = claim_file(paths).ok().filter(|claim| claim.lock_shared().is_ok());
+    let start = Instant::now();
+    loop {
+        match Host::lock(paths.clone()) {
+            Err(error) if error.is_busy() && start.elapsed() < HANDOVER => std::thread::sleep(POLL),
+            other => return Ok((claim, other?)),
+        }
+    }
+}
