@@ -1,5 +1,5 @@
 #!/bin/bash
-# Load the shipped image on every node of a running lab, apply the shipped manifests, and wait for their pods.
+# install.sh [--image-only]: load the shipped image on every node, apply the shipped manifests, and wait for their pods.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 # shellcheck source=/dev/null
@@ -9,6 +9,7 @@ image=$CHECKOUT/target/meshpath-image.tar
 kubectl() { "$LAB/in.sh" lan kubectl "$@"; }
 
 for i in $(seq "$NODES"); do "$LAB/in.sh" "n$i" ctr --namespace k8s.io images import "$image"; done
+[ "${1:-}" != --image-only ] || exit 0
 kubectl apply -k "$CHECKOUT/config/default"
 kubectl wait --for condition=Established --timeout 60s crd/meshpath{policies,nodes}.meshpath.io
 # `rollout status` would pass a DaemonSet that has no pods at all.

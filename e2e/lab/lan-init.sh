@@ -33,16 +33,7 @@ daemon upstream-dns env -C "$LAB/upstream" coredns
 if [ "$KUBERNETES" != none ]; then
   daemon etcd etcd --data-dir /run/etcd --listen-peer-urls http://127.0.0.1:2380 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
-  daemon apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 \
-    --advertise-address "$LAN4.1" --bind-address "$LAN4.1" --service-cluster-ip-range "$SERVICE_RANGES" \
-    --tls-cert-file "$pki/api.crt" --tls-private-key-file "$pki/api.key" --client-ca-file "$pki/ca.crt" \
-    --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
-    --allow-privileged --service-account-issuer https://kubernetes.default.svc \
-    --service-account-key-file "$pki/service-accounts.key" \
-    --service-account-signing-key-file "$pki/service-accounts.key" \
-    --kubelet-client-certificate "$pki/admin.crt" --kubelet-client-key "$pki/admin.key" \
-    --kubelet-certificate-authority "$pki/ca.crt" --kubelet-preferred-address-types InternalIP
-  retry 180 curl -fsS --cacert "$pki/ca.crt" --cert "$pki/admin.crt" --key "$pki/admin.key" "https://$LAN4.1:6443/readyz"
+  "$LAB/apiserver.sh" start
   touch "$STATE/api-ready"
 fi
 

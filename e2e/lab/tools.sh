@@ -1,13 +1,14 @@
 #!/bin/bash
-# Install the Debian packages that the lab needs, and fetch or build each of its other tools, once, into the cache.
+# tools.sh [--demo]: install the Debian packages that the lab needs, and fetch or build each of its other tools,
+# once, into the cache.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 . "$LAB/pins.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
 DEBIAN_PACKAGES=(bind9-dnsutils busybox-static conntrack containerd containernetworking-plugins cpio curl ethtool gcc
-  git iperf3 iproute2 iptables iputils-ping jq kmod libc-ares-dev libc6-dev make musl-tools nftables openssl procps
-  qemu-system-x86 runc shellcheck util-linux wireguard-tools)
+  git iperf3 iproute2 iptables iputils-ping jq kmod libc-ares-dev libc6-dev lua5.1 make musl-tools nftables openssl
+  procps qemu-system-x86 runc shellcheck strace util-linux wireguard-tools)
 
 need() { command -v "$1" >/dev/null || die "$1 is not on PATH, and the lab needs it to $2"; }
 
@@ -61,6 +62,8 @@ build_tailnet() {
 
 build_coredns() { go_build coredns "$1/coredns" .; }
 
+build_flux() { go_build flux "$1/flux" .; }
+
 build_clients() {
   go_build probe "$1/probe" .
   gcc -Wall -Wno-deprecated-declarations -o "$1/resolve-cares" "$LAB/resolvers/cares.c" -lcares
@@ -109,11 +112,14 @@ exec 9>"$MESHPATH_CACHE/tools/lock"
 flock -n 9 || { say "waiting for another run of tools.sh"; flock 9; }
 
 install_packages
-provide "$KUBERNETES_TOOLS" "fetching Kubernetes, etcd and CoreDNS 1.8" fetch_kubernetes
+provide "$KUBERNETES_TOOLS" "fetching Kubernetes, etcd, Helm and CoreDNS 1.8" fetch_kubernetes
 provide "$TAILNET_TOOLS" "building tailscaled and its control server (a few minutes, once)" build_tailnet
 provide "$COREDNS_TOOLS" "building CoreDNS 1.14 (a few minutes, once)" build_coredns
 provide "$CLIENT_TOOLS" "building the UDP probe, the DNS clients and the BPF loader" build_clients
-provide "$PROMTOOL" "fetching promtool" fetch_promtool
 provide "$IMAGES" "packing the lab's container images" build_images
+# The demo needs none of what follows.
+[ "${1:-}" != --demo ] || exit 0
+provide "$PROMTOOL" "fetching promtool" fetch_promtool
+provide "$FLUX_TOOLS" "building Flux's apply engine (a few minutes, once)" build_flux
 provide "$GUEST" "fetching the guest's kernel" build_guest
 say "the lab's tools are ready in $MESHPATH_CACHE"

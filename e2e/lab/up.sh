@@ -39,13 +39,13 @@ for path in "$MESHPATH_CACHE" "$CHECKOUT"; do
   [[ $path = /* && ! $path =~ ^/(run|var/lib|var/log)/ ]] ||
     die "$path must be absolute and outside /run, /var/lib and /var/log, of which each node has its own"
 done
-need_tools "$KUBERNETES_TOOLS" "$TAILNET_TOOLS" "$COREDNS_TOOLS" "$CLIENT_TOOLS" "$PROMTOOL" "$IMAGES"
+need_tools "$KUBERNETES_TOOLS" "$TAILNET_TOOLS" "$COREDNS_TOOLS" "$CLIENT_TOOLS" "$IMAGES"
 
 lay_out_state() {
   rm -rf --one-file-system "$STATE"
   mkdir -p "$STATE"/{bin,log,images}
-  ln -s -t "$STATE/bin" "$KUBERNETES_TOOLS"/bin/{etcd,kube*} "$TAILNET_TOOLS"/* "$COREDNS_TOOLS"/* "$CLIENT_TOOLS"/* \
-    "$PROMTOOL"/* "$CHECKOUT"/target/bin/meshpath-{agent,operator} "$LAB/tailscaled.sh"
+  ln -s -t "$STATE/bin" "$KUBERNETES_TOOLS"/bin/{etcd,helm,kube*} "$TAILNET_TOOLS"/* "$COREDNS_TOOLS"/* "$CLIENT_TOOLS"/* \
+    "$PROMTOOL/promtool" "$FLUX_TOOLS/flux" "$CHECKOUT"/target/bin/meshpath-{agent,operator} "$LAB"/{apiserver,tailscaled}.sh
   ln -s -t "$STATE/images" "$IMAGES/toolbox-1.tar"
   [ "$COREDNS" = none ] || ln -s -t "$STATE/images" "$IMAGES/coredns-$COREDNS.tar"
   ENVIRONMENT=("PATH=$STATE/bin:/usr/sbin:/usr/bin:/sbin:/bin" "HOME=$STATE" "KUBECONFIG=$STATE/pki/admin.conf"

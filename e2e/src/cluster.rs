@@ -4,8 +4,14 @@ use serde_json::Value;
 
 use crate::{Daemon, Lab, Output, binary, wait};
 
-/// A MeshPathPolicy whose spec is `spec`, in YAML's one-line form.
+/// A MeshPathPolicy whose spec is `spec`, in YAML's one-line form. Unless it has a `rollout`, it goes to every node
+/// at once.
 pub fn policy(name: &str, spec: &str) -> String {
+    let spec = if spec.contains("rollout:") {
+        spec.to_owned()
+    } else {
+        spec.replacen('{', "{rollout: {maxUnavailable: 100%, soak: 0s}, ", 1)
+    };
     format!("apiVersion: meshpath.io/v1alpha1\nkind: MeshPathPolicy\nmetadata: {{name: {name}}}\nspec: {spec}\n")
 }
 

@@ -167,6 +167,10 @@ impl Daemon {
         self.host.sh(&format!("cat {}", self.log))
     }
 
+    pub fn pid(&self) -> &str {
+        &self.pid
+    }
+
     /// Sends it SIGTERM, waits for it to exit, and returns all that it printed.
     #[track_caller]
     pub fn stop(self) -> String {

@@ -80,7 +80,11 @@ impl Lab {
     /// Installs MeshPath from the shipped image and manifests, and waits for its pods.
     #[track_caller]
     pub fn install(&self) {
-        self.run_script("install.sh").success();
+        self.run_script("install.sh", &[]).success();
+    }
+
+    pub fn load_image(&self) {
+        self.run_script("install.sh", &["--image-only"]).success();
     }
 
     /// Takes down every lab of this process, for a program that is about to exit without unwinding.
@@ -88,15 +92,15 @@ impl Lab {
         stop(|_| true);
     }
 
-    fn run_script(&self, name: &str) -> Output {
-        Output::of(name, Command::new(script(name)).env("MESHPATH_LAB", &self.name), "")
+    fn run_script(&self, name: &str, arguments: &[&str]) -> Output {
+        Output::of(name, Command::new(script(name)).args(arguments).env("MESHPATH_LAB", &self.name), "")
     }
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
         if thread::panicking() {
-            eprintln!("{}", self.run_script("report.sh").stdout);
+            eprintln!("{}", self.run_script("report.sh", &[]).stdout);
         }
         stop(|name| name == self.name);
     }

@@ -44,7 +44,7 @@ fn a_policy_is_ready_only_once_its_agents_run_and_uninstalling_reverts_everythin
     for (node, before) in nodes.iter().zip(&before) {
         node.wait_until_back_at(before);
     }
-    let left = lab.kubectl("get crds,namespaces,clusterroles,clusterrolebindings,roles,rolebindings -A -o name");
+    let left = lab.kubectl("get crds,validatingadmissionpolicies,namespaces,clusterroles,clusterrolebindings,roles,rolebindings -A -o name");
     assert!(!left.contains("meshpath"), "{left}");
     wait::until_eq(APP, || dns::glibc(&pod, APP), &hairpin);
 }

@@ -6,13 +6,17 @@
 // A failed step ends its scenario, also in a chapter that clippy does not know to be part of a test.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod availability;
+mod brake;
 mod buffers;
 mod check;
 mod cilium;
 mod coredns_key;
+mod crashes;
 mod discovery;
 mod dns_causes;
 mod examples;
+mod gitops;
 mod guard;
 mod install;
 mod lab;
@@ -20,6 +24,8 @@ mod lifecycle;
 mod monitoring;
 mod neighbours;
 mod paths;
+mod privileges;
+mod rollout;
 mod split_horizon;
 mod standalone;
 mod throughput;

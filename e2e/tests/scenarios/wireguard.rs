@@ -99,7 +99,7 @@ fn a_worker_reaches_a_private_host_and_an_outside_peer_and_nothing_else() {
 
     lab.kubectl("delete mpp site --timeout 90s");
     assert_eq!([&gateway, &worker].map(state), before);
-    assert_eq!(worker.sh("ls /run/worker"), "state.json");
+    assert_eq!(worker.sh("ls /run/worker"), "handover\nstate.json");
 }
 
 fn adding_an_outside_peer_loses_no_packet(lab: &Lab) {
