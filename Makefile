@@ -1,17 +1,19 @@
 IMAGE ?= localhost/meshpath:0.1.0
 KUBECTL ?= kubectl
 TRIPLE = $(shell rustc --print host-tuple)
+STATIC_CARGO = RUSTFLAGS="-C target-feature=+crt-static" cargo
+# Naming the target keeps the static flag off build scripts and macros, which cannot take it.
+RELEASE = --locked --release --target $(TRIPLE) --target-dir target
 GENERATED = crds/*.yaml config/helm/templates/*.yaml docs/metrics.md docs/policy.md docs/reasons.md
 
-.PHONY: help build image install uninstall clean-cluster generate lint test unit-test tools demo lab-up lab-down
+.PHONY: help build image install uninstall clean-cluster generate lint test unit-test tools demo bench lab-up lab-down
 .NOTPARALLEL:
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' Makefile
 
-# Naming the target keeps the static flag off build scripts and macros, which cannot take it.
 build: ## Build static binaries into target/bin
-	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(TRIPLE) --target-dir target
+	$(STATIC_CARGO) build $(RELEASE)
 	install -D -t target/bin $(addprefix target/$(TRIPLE)/release/,meshpath-agent meshpath-operator)
 
 image: build ## Write target/meshpath-image.tar, with no Docker engine
@@ -64,6 +66,9 @@ tools: ## Fetch or build what the lab needs, once (as root)
 demo: image ## Show the faults in a lab, and MeshPath fixing them (as root)
 	e2e/lab/tools.sh --demo
 	cargo run --locked --quiet -p meshpath-e2e --bin demo
+
+bench: tools image ## Measure MeshPath beside its baselines; BENCH="repair tcp" picks some (as root)
+	$(STATIC_CARGO) run $(RELEASE) -p meshpath-bench -- $(BENCH)
 
 lab-up: image ## Start a lab with MeshPath installed, and keep it (as root)
 	e2e/lab/tools.sh --demo

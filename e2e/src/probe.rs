@@ -41,6 +41,18 @@ impl Stream {
         Self(start(host, &format!("probe -port {port} -to {}", socket(address, 9))))
     }
 
+    /// As fine a stream as leaves the machine time for what is being timed.
+    pub fn for_timing(host: &Host, port: u16, address: &str) -> Self {
+        Self(start(host, &format!("probe -port {port} -to {} -interval 100us", socket(address, 9))))
+    }
+
+    /// Stops, and returns each moment at which the firewall opened or closed, in microseconds since the epoch.
+    pub fn flips(self) -> Vec<f64> {
+        let output = self.0.stop();
+        let tally: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
+        tally["flips"].as_array().unwrap().iter().filter_map(Value::as_f64).collect()
+    }
+
     /// A hundred datagrams a second to an [`echo`], few enough for every queue to ride out a busy machine.
     pub fn to_echo(host: &Host, port: u16, address: &str) -> Self {
         Self(start(host, &format!("probe -port {port} -to {} -interval 10ms -patience 10s", socket(address, port))))

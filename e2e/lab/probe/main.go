@@ -9,12 +9,14 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"net"
 	"net/netip"
+	"os"
 	"os/signal"
 	"sync/atomic"
 	"syscall"
@@ -73,6 +75,7 @@ func send(socket *net.UDPConn, target netip.AddrPort) error {
 	defer release()
 
 	var passed, blocked int64
+	flips, wasBlocked := []int64{}, false
 	// A datagram can come back twice, as tailscaled sends on two paths while it moves, so count each once.
 	var answered atomic.Int64
 	go func() {
@@ -87,7 +90,12 @@ func send(socket *net.UDPConn, target netip.AddrPort) error {
 	}()
 
 	for sent := int64(0); sent != *count && stopped.Err() == nil; sent++ {
-		switch _, err := socket.WriteToUDPAddrPort(fmt.Appendf(nil, "probe %d", sent), target); {
+		_, err := socket.WriteToUDPAddrPort(fmt.Appendf(nil, "probe %d", sent), target)
+		if sent > 0 && wasBlocked != (err != nil) {
+			flips = append(flips, time.Now().UnixMicro())
+		}
+		wasBlocked = err != nil
+		switch {
 		case err == nil:
 			passed++
 		case errors.Is(err, syscall.EPERM):
@@ -98,11 +106,13 @@ func send(socket *net.UDPConn, target netip.AddrPort) error {
 		if sent == 0 {
 			fmt.Println("started")
 		}
-		time.Sleep(*interval)
+		// The runtime's own timers are no finer than a millisecond.
+		pause := syscall.NsecToTimespec(interval.Nanoseconds())
+		_ = syscall.Nanosleep(&pause, nil)
 	}
 	for end := time.Now().Add(*patience); answered.Load() < passed && time.Now().Before(end); {
 		time.Sleep(time.Millisecond)
 	}
-	fmt.Printf(`{"passed": %d, "blocked": %d, "answered": %d}`+"\n", passed, blocked, answered.Load())
-	return nil
+	tally := map[string]any{"passed": passed, "blocked": blocked, "answered": answered.Load(), "flips": flips}
+	return json.NewEncoder(os.Stdout).Encode(tally)
 }
