@@ -21,6 +21,12 @@ pub struct Cilium {
     pub restart_agents: bool,
 }
 
+impl Cilium {
+    pub fn pins(&self) -> bool {
+        self.mtu.is_some() || self.devices.is_some()
+    }
+}
+
 text!(Device, 16, r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,14}\+?$", "an interface name, with an optional final \"+\"");
 
 impl Device {

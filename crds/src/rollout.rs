@@ -81,8 +81,9 @@ pub struct Wave {
     /// The policy that gave it, or that took it away.
     #[schemars(length(max = 253))]
     pub policy: String,
-    /// That policy's generation at the time.
-    pub generation: i64,
+    /// A hash of the change, which is the same on every node that gets it. Empty for a revert.
+    #[schemars(length(max = 16))]
+    pub target: String,
     /// When it was given.
     #[schemars(length(max = 35))]
     pub since: Time,

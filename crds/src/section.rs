@@ -58,6 +58,10 @@ impl Section {
         }
     }
 
+    pub fn own_condition(self) -> ConditionType {
+        self.conditions()[0]
+    }
+
     /// Whether a change to it goes node by node, and soaks. The others change nothing on the host.
     pub fn is_rolled_out(self) -> bool {
         !matches!(self, Self::SplitHorizon | Self::Throughput)

@@ -119,7 +119,7 @@ pub struct Proof {
 pub struct Check {
     /// The name to look up.
     pub name: HostPattern,
-    /// The Service's name in cluster DNS, which the answer must be an alias for.
+    /// The Service's name in cluster DNS, which an alias in the answer may lead to.
     #[schemars(length(max = 400))]
     pub target: String,
     /// The Service's cluster IPs.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Mode,
     condition::reasons,
-    value::{Cidr, Interface, Invalid, List, ObjectName, Port, Set, overlap, parse_prefix, schema, text},
+    value::{Cidr, Interface, Invalid, List, ObjectName, Port, Set, Within, overlap, parse_prefix, schema, text},
 };
 
 pub const MAX_LINKS: usize = 8;
@@ -66,7 +66,7 @@ pub struct Member {
     pub routes: Option<Set<Cidr, 16>>,
     /// The seconds between the keepalives that it sends, if it is behind NAT.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub persistent_keepalive: Option<Port>,
+    pub persistent_keepalive: Option<Within<1, 65535>>,
 }
 
 text!(PublicKey, 44, "^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$", "a public key, as `wg pubkey` prints it");
@@ -220,7 +220,7 @@ reasons! {
         NoHandshake => False,
         /// The named peers' handshakes arrive and never complete. Their preshared keys differ, or replies are lost.
         HandshakeRejected => False,
-        /// The preshared key cannot be read, so the link is left as it is. Add it to the Secret `meshpath-wireguard`.
+        /// The preshared key cannot be read, so the links were refused until it can. Add it to the Secret `meshpath-wireguard`.
         PresharedKeyMissing => False,
         /// This kernel has no WireGuard. Use Linux 5.6 or later, with the module.
         KernelUnsupported => False,
@@ -232,7 +232,7 @@ reasons! {
         /// A range would capture the API server, a peer's endpoint, this node's own address, the pod or Service range,
         /// or a range of another link. It was refused. Narrow it.
         RouteCaptures => False,
-        /// The interface exists and MeshPath did not create it, or two links share a port. It was refused. Pick another.
+        /// The interface exists and MeshPath did not create it, or its port is in use. It was refused. Pick another.
         InterfaceTaken => False,
         /// The named peers were only just added, or have no key yet. If it lasts, look at their agents.
         Connecting => Unknown,

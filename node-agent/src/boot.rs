@@ -11,7 +11,7 @@ use meshpath_telemetry::http;
 use crate::{
     engine::Engine,
     error::{Context, Error},
-    host::{Host, Paths},
+    host::{Host, Locations},
     policy_file::Source,
     standalone, state,
 };
@@ -21,13 +21,13 @@ const CLAIM: &str = "handover";
 const POLL: Duration = Duration::from_millis(500);
 const HANDOVER: Duration = Duration::from_secs(30);
 
-fn claim_file(paths: &Paths) -> Result<File, Error> {
+fn claim_file(paths: &Locations) -> Result<File, Error> {
     state::create_dir(&paths.state_dir)?;
     File::create(paths.state_dir.join(CLAIM)).to(format!("create {CLAIM} in {}", paths.state_dir.display()))
 }
 
 /// Enforces the policy file if there is one, and else what was confirmed before the reboot.
-pub async fn run(paths: Paths, source: Source, http: http::Options) -> Result<(), Error> {
+pub async fn run(paths: Locations, source: Source, http: http::Options) -> Result<(), Error> {
     let claim = claim_file(&paths)?;
     let is_claimed = || claim.try_lock().is_err() || claim.unlock().is_err();
     if is_claimed() {
@@ -48,7 +48,7 @@ pub async fn run(paths: Paths, source: Source, http: http::Options) -> Result<()
 }
 
 /// Locks the host, after asking an agent from `boot` to leave. Its changes stay in force meanwhile.
-pub fn take_over(paths: &Paths) -> Result<(Option<File>, Arc<Host>), Error> {
+pub fn take_over(paths: &Locations) -> Result<(Option<File>, Arc<Host>), Error> {
     // On a full disk there may be no file to claim, and that is no reason to leave the host unguarded.
     let claim = claim_file(paths).ok().filter(|claim| claim.lock_shared().is_ok());
     let start = Instant::now();

@@ -7,7 +7,7 @@ use std::{
 
 use meshpath_crds::NodeSpec;
 
-/// What `meshpath-agent revert` puts in the file, to have the running agent do the work.
+/// `meshpath-agent revert` makes the file a link to this name, to have the running agent do the work.
 const REVERT: &str = "revert";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use crate::{
     buffers, cni,
     engine::{self, Authority, Reports},
     error::Error,
-    host::{Host, Paths},
+    host::{Host, Locations},
     policy_file::{self, Source},
     standalone,
     state::State,
@@ -22,7 +22,7 @@ pub enum Output {
 }
 
 /// Returns whether every condition is True.
-pub fn run(paths: Paths, source: Option<&Source>, output: Output) -> Result<bool, Error> {
+pub fn run(paths: Locations, source: Option<&Source>, output: Output) -> Result<bool, Error> {
     let host = Host::look(paths);
     let spec = source.map_or_else(|| usual(&host), standalone::read)?;
     let reports = engine::once(spec.clone(), Authority::ReadOnly, host.brake.or_annotation(&spec), &host);
@@ -64,7 +64,7 @@ fn usual(host: &Host) -> Result<NodeSpec, Error> {
 /// A policy replaces the one before, so it also keeps what is enforced here already, apart from what other nodes share.
 fn fix(spec: &NodeSpec, reports: &Reports) -> Option<Value> {
     let fails = |section: Section| {
-        reports.findings().any(|(kind, found)| section.conditions()[0] == kind && found.reason.status == Status::False)
+        reports.findings().any(|(kind, found)| section.own_condition() == kind && found.reason.status == Status::False)
     };
     let given = spec.sections.iter().filter_map(|(name, given)| Some((name.parse::<Section>().ok()?, given)));
     let given: Vec<_> = given

@@ -40,36 +40,32 @@ impl Enforcer for Cilium {
                 format!("cilium.devices was refused: {evidence}. Add it."),
             ));
         }
-        let (reason, message) = match (spec.cluster.cilium.unwrap_or(CiliumState::Absent), mode) {
-            (CiliumState::Absent, _) => {
-                (CniReason::Compatible, "Cilium does not run on this node, so nothing is pinned.")
-            }
-            _ if settings.mtu.is_none() && settings.devices.is_none() => (CniReason::Compatible, ""),
-            (_, Mode::Audit) => {
-                (CniReason::CiliumNotPinned, "Enforce mode pins Cilium's settings in a CiliumNodeConfig.")
-            }
-            (CiliumState::Unpinned, _) => {
-                (CniReason::CiliumNotPinned, "This node's CiliumNodeConfig is not written yet.")
-            }
-            (CiliumState::Stale, _) if settings.restart_agents => (
-                CniReason::CiliumStale,
-                "Cilium's agent started before its configuration changed, and waits its turn to restart.",
-            ),
-            (CiliumState::Stale, _) => {
-                (CniReason::CiliumStale, "Cilium's agent started before its configuration changed. Delete its pod.")
-            }
-            (CiliumState::NotReady, _) => (
-                CniReason::CiliumNotReady,
-                "Cilium's agent is not ready, and no other is restarted until it is. Read its log.",
-            ),
-            (CiliumState::Current, _) => {
-                (CniReason::Compatible, "Cilium's agent started after its settings were pinned.")
-            }
-        };
-        Ok(Finding::new(reason, message))
+        Ok(judge(settings, spec.cluster.cilium.unwrap_or(CiliumState::Absent), mode))
     }
 
     fn revert(&mut self, _: &Host) -> Result<(), Error> {
         Ok(())
     }
+}
+
+fn judge(settings: &Settings, state: CiliumState, mode: Mode) -> Finding {
+    let (reason, message) = match (state, mode) {
+        (CiliumState::Absent, _) => (CniReason::Compatible, "Cilium does not run on this node, so nothing is pinned."),
+        _ if !settings.pins() => (CniReason::Compatible, ""),
+        (_, Mode::Audit) => (CniReason::CiliumNotPinned, "Enforce mode pins Cilium's settings in a CiliumNodeConfig."),
+        (CiliumState::Unpinned, _) => (CniReason::CiliumNotPinned, "This node's CiliumNodeConfig is not written yet."),
+        (CiliumState::Stale, _) if settings.restart_agents => (
+            CniReason::CiliumStale,
+            "Cilium's agent started before its configuration changed, and waits its turn to restart.",
+        ),
+        (CiliumState::Stale, _) => {
+            (CniReason::CiliumStale, "Cilium's agent started before its configuration changed. Delete its pod.")
+        }
+        (CiliumState::NotReady, _) => (
+            CniReason::CiliumNotReady,
+            "Cilium's agent is not ready, and no other is restarted until it is. Read its log.",
+        ),
+        (CiliumState::Current, _) => (CniReason::Compatible, "Cilium's agent started after its settings were pinned."),
+    };
+    Finding::new(reason, message)
 }

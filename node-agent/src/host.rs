@@ -22,7 +22,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, clap::Args)]
-pub struct Paths {
+pub struct Locations {
     /// Where the agent keeps its specs and the values that it found
     #[arg(long, global = true, value_name = "DIR", default_value = "/var/lib/meshpath")]
     pub state_dir: PathBuf,
@@ -35,6 +35,13 @@ pub struct Paths {
     /// Where WireGuard's preshared keys are, one in each file
     #[arg(long, global = true, value_name = "DIR", default_value = "/etc/meshpath/preshared-keys")]
     pub preshared_key_dir: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, strum::Display)]
+pub enum Event {
+    GuardRepaired,
+    FilterRewritten,
+    Rebind,
 }
 
 pub struct Host {
@@ -56,16 +63,16 @@ pub struct Host {
 
 impl Host {
     /// A host that may be changed. Only one process at a time can hold it.
-    pub fn lock(paths: Paths) -> Result<Arc<Self>, Error> {
+    pub fn lock(paths: Locations) -> Result<Arc<Self>, Error> {
         Ok(Self::new(Store::open(&paths.state_dir)?, paths))
     }
 
     /// A host to look at, which needs no lock and saves nothing.
-    pub fn look(paths: Paths) -> Arc<Self> {
+    pub fn look(paths: Locations) -> Arc<Self> {
         Self::new(Store::copy_of(&paths.state_dir), paths)
     }
 
-    fn new(store: Store, paths: Paths) -> Arc<Self> {
+    fn new(store: Store, paths: Locations) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             bells: Bells::default(),
@@ -88,10 +95,10 @@ impl Host {
     }
 
     /// Logs something that happened and, in a cluster, publishes it as an Event.
-    pub fn warn(&self, reason: &str, note: &str) {
+    pub fn warn(&self, reason: Event, note: &str) {
         let note = clip(note);
-        tracing::warn!(reason, "{note}");
-        let _ = self.notices.send(Notice { warning: true, reason: reason.to_owned(), note });
+        tracing::warn!(%reason, "{note}");
+        let _ = self.notices.send(Notice { warning: true, reason: reason.to_string(), note });
     }
 
     /// The links, addresses and routes, as of the last change that the kernel announced.
@@ -118,7 +125,7 @@ impl Host {
     /// A host whose paths lead nowhere.
     pub fn for_tests() -> Arc<Self> {
         let nowhere = PathBuf::from("/nonexistent");
-        Self::look(Paths {
+        Self::look(Locations {
             state_dir: nowhere.clone(),
             tailscale_socket: nowhere.clone(),
             sysctl_dir: nowhere.clone(),

@@ -46,7 +46,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    paths: host::Paths,
+    paths: host::Locations,
 }
 
 #[derive(Debug, Subcommand)]

@@ -45,7 +45,9 @@ impl Source {
     pub fn read(&self) -> Result<Resolved, Error> {
         let mut text = String::new();
         let read = File::open(&self.path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
-        let labels = self.labels.node_label.iter().cloned().collect();
+        // As kubelet gives every node.
+        let hostname = (HOSTNAME.to_owned(), rustix::system::uname().nodename().to_string_lossy().to_lowercase());
+        let labels = [hostname].into_iter().chain(self.labels.node_label.iter().cloned()).collect();
         read.map_err(|error| error.to_string())
             .and_then(|_| for_host(&parse(&text)?, &labels))
             .map_err(|cause| Error::Input(format!("{}: {cause}", self.path.display())))
@@ -153,8 +155,7 @@ fn for_host(policies: &BTreeMap<ObjectName, PolicySpec>, labels: &Labels) -> Res
                 resolved.passed_over.push(format!("{section} needs a cluster, and is left out"));
             }
             Some(_) if section == Section::Wireguard => {
-                let own = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
-                let own = labels.get(HOSTNAME).unwrap_or(&own);
+                let own = labels.get(HOSTNAME).map_or("", String::as_str);
                 let links = resolve::Links::of(&ranked).assignment(own, labels);
                 let note =
                     format!("no wireguard member has node: {own}; name this host with --node-label {HOSTNAME}=NAME");

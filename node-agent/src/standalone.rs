@@ -8,7 +8,7 @@ use crate::{
     brake::{Brake, BrakeFile},
     engine::{self, Authority, Engine},
     error::{Context, Error},
-    host::{Host, Paths},
+    host::{Host, Locations},
     policy_file::Source,
     terminal::{print, table},
 };
@@ -17,7 +17,7 @@ use crate::{
 pub const REREAD: Duration = Duration::from_secs(2);
 const REVERT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn run(paths: Paths, source: Source, http: meshpath_telemetry::http::Options) -> Result<(), Error> {
+pub async fn run(paths: Locations, source: Source, http: meshpath_telemetry::http::Options) -> Result<(), Error> {
     let engine = Engine::start(Host::lock(paths)?, Some(source.read()?.spec), &http)?;
     let mut follower = Follower::new(source);
     loop {
@@ -54,7 +54,7 @@ impl Follower {
     }
 }
 
-pub fn apply(paths: &Paths, source: &Source) -> Result<bool, Error> {
+pub fn apply(paths: &Locations, source: &Source) -> Result<bool, Error> {
     let spec = read(source)?;
     let brake = BrakeFile::within(&paths.state_dir);
     if brake.read().is_some() {
@@ -73,7 +73,7 @@ pub fn apply(paths: &Paths, source: &Source) -> Result<bool, Error> {
     Ok(reports.deliveries().all(|delivery| delivery.state == DeliveryState::Applied))
 }
 
-pub fn revert(paths: &Paths) -> Result<bool, Error> {
+pub fn revert(paths: &Locations) -> Result<bool, Error> {
     let host = match Host::lock(paths.clone()) {
         Err(error) if error.is_busy() => return revert_through_the_running_agent(paths),
         other => other?,
@@ -84,7 +84,7 @@ pub fn revert(paths: &Paths) -> Result<bool, Error> {
     Ok(clean)
 }
 
-fn revert_through_the_running_agent(paths: &Paths) -> Result<bool, Error> {
+fn revert_through_the_running_agent(paths: &Locations) -> Result<bool, Error> {
     let brake = BrakeFile::within(&paths.state_dir);
     brake.ask_for_revert().to(format!("create {}", brake.0.display()))?;
     let start = Instant::now();

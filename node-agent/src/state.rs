@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    engine::Baseline,
     error::{Context, Error},
     guard,
 };
@@ -35,13 +36,16 @@ pub struct State {
     /// The last few throughput runs, newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<Outcome>,
+    /// For each section that is on trial.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub baselines: BTreeMap<String, Baseline>,
 }
 
 /// The specs of one section.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Slot {
-    /// The last good one, which is enforced at start.
+    /// The last good one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confirmed: Option<Assignment>,
     /// The one that is being tried.

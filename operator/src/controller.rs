@@ -142,8 +142,8 @@ impl Pacing {
                 tracing::warn!(error, "cannot write {target}");
                 (backoff(failures), failures + 1)
             }
-            // Spacing out writes of a key keeps a fight with another controller over it cheap.
             None if matches!(write, Write::NodeSpec { .. }) => return,
+            // Spacing out the other writes keeps a fight with another controller cheap.
             None => (PROGRESS_INTERVAL, 0),
         };
         self.0.insert(target, Pace { not_before: Instant::now() + wait, failures, error: error.cloned() });

@@ -6,7 +6,7 @@ use meshpath_crds::{
     Reason, Section,
     policy::DeliveryReason,
     resolve::Links,
-    value::few,
+    value::few_if_any,
     wireguard::{NodeKey, NodeLinks},
 };
 
@@ -35,7 +35,7 @@ pub fn refusal(world: &World, links: &Links, policy: &str) -> Option<(Reason, St
     links.won.iter().filter(|(candidate, _)| candidate.name == policy).find_map(|(candidate, link)| {
         let unselected =
             |node: &&str| world.nodes.get(*node).is_some_and(|n| !candidate.spec.node_selector.matches(&n.labels));
-        let nodes = Some(few(link.nodes().filter(unselected))).filter(|nodes| !nodes.is_empty())?;
+        let nodes = few_if_any(link.nodes().filter(unselected))?;
         let message = format!("Link {} has the member {nodes}, which nodeSelector does not select.", link.interface);
         Some((DeliveryReason::MemberNotSelected.into(), message))
     })
@@ -43,7 +43,7 @@ pub fn refusal(world: &World, links: &Links, policy: &str) -> Option<(Reason, St
 
 #[cfg(test)]
 mod tests {
-    use meshpath_crds::ConditionType::Stalled;
+    use meshpath_crds::{ConditionType::Stalled, value::few};
     use serde_json::json;
 
     use super::*;

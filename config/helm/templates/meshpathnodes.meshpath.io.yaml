@@ -487,7 +487,7 @@ spec:
                               pattern: ^(\*\*?\.)?([a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9_])?\.)*[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                               type: string
                             target:
-                              description: The Service's name in cluster DNS, which the answer must be an alias for.
+                              description: The Service's name in cluster DNS, which an alias in the answer may lead to.
                               maxLength: 400
                               type: string
                           required:
@@ -668,10 +668,6 @@ spec:
                     free:
                       description: The node was new or away, so the change took no slot.
                       type: boolean
-                    generation:
-                      description: That policy's generation at the time.
-                      format: int64
-                      type: integer
                     policy:
                       description: The policy that gave it, or that took it away.
                       maxLength: 253
@@ -685,11 +681,15 @@ spec:
                       format: date-time
                       maxLength: 35
                       type: string
+                    target:
+                      description: A hash of the change, which is the same on every node that gets it. Empty for a revert.
+                      maxLength: 16
+                      type: string
                   required:
-                  - generation
                   - policy
                   - section
                   - since
+                  - target
                   type: object
                 maxItems: 16
                 type: array

@@ -273,6 +273,10 @@ pub fn few<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+pub fn few_if_any<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> Option<String> {
+    Some(few(items)).filter(|shown| !shown.is_empty())
+}
+
 /// A short, stable name for a value. Equal values give equal hashes in every release.
 pub fn hash(json: &serde_json::Value) -> String {
     use sha2::{Digest, Sha256};

@@ -21,7 +21,10 @@ fn the_guard_never_lapses_while_everything_around_it_restarts() {
     let before = host.snapshot();
 
     assert!(lan.try_sh("helm template config/helm --set agent.typo=1").exits_with(1).stderr.contains("typo"));
-    lan.sh(&format!("helm install meshpath config/helm --create-namespace --wait {HELM}"));
+    lan.sh(
+        "cp -r config/helm /run/older; sed -i 's/name: Compliant/name: Older/' /run/older/templates/meshpathpolicies*",
+    );
+    lan.sh(&format!("helm install meshpath /run/older --create-namespace --wait {HELM}"));
     lab.deliver("p", "{guard: {excludedPorts: [5001]}}");
     let stream = Stream::at_firewall(&host, 5001, "10.42.2.200");
 
@@ -42,7 +45,7 @@ fn the_guard_never_lapses_while_everything_around_it_restarts() {
     lan.sh("apiserver.sh start");
 
     // An upgrade also brings the CRDs up to date.
-    lab.kubectl(r#"patch crd meshpathpolicies.meshpath.io --field-manager helm --type json -p '[{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns"}]'"#);
+    assert!(!lab.kubectl("get mpp").contains("COMPLIANT"));
     let reporter = || lab.get("mpn n1")["status"]["agentPod"].clone();
     let old = reporter();
     lan.sh(&format!("helm upgrade meshpath config/helm --set agent.resources.requests.cpu=6m --wait {HELM}"));

@@ -38,7 +38,7 @@ fn a_paused_or_reverted_node_is_left_alone_and_an_unknown_field_keeps_the_guard(
     let boot = host.spawn("meshpath-agent boot");
     host.wait_for("nft list table inet meshpath");
     let stream = Stream::at_firewall(&host, 5001, "10.42.2.5");
-    lab.spawn_agent(1);
+    let agent = lab.spawn_agent(1);
     wait::until("the handover", || boot.log(), |log| log.contains("handing over"));
     wait_for_reason(&host, "GuardEnforced", "Enforced");
 
@@ -47,9 +47,11 @@ fn a_paused_or_reverted_node_is_left_alone_and_an_unknown_field_keeps_the_guard(
     let schema =
         "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/guard/properties/settings/properties";
     lab.kubectl(&format!(r#"patch crd meshpathnodes.meshpath.io --type json -p '[{{"op": "add", "path": "{schema}/future", "value": {{"type": "string"}}}}]'"#));
-    lab.lan().wait_for(
-        r#"kubectl patch mpn n1 --type merge -p '{"spec": {"guard": {"hash": "new", "settings": {"future": "x"}}}}' -o yaml | grep future"#,
-    );
+    // A watch that is open goes on pruning by the old schema.
+    agent.stop();
+    let future = r#"patch mpn n1 --type merge -p '{"spec": {"guard": {"hash": "new", "settings": {"future": "x"}}}}'"#;
+    lab.lan().wait_for(&format!("kubectl {future} -o yaml | grep future:"));
+    lab.spawn_agent(1);
     assert!(lab.wait_for("mpn n1", "GuardEnforced", "False/InvalidSpec").contains("future"));
     assert_eq!(stream.stop().passed, 0);
     host.sh("nft flush ruleset");

@@ -79,7 +79,7 @@ fn after_everything_is_pruned_at_once_one_command_cleans_up() {
     );
 
     // The worst order: the programs go before they can see the rest go.
-    lab.kubectl("-n meshpath-system delete deployment,daemonset --all --cascade foreground");
+    lab.kubectl("-n meshpath-system delete deployment,daemonset --all --cascade=foreground");
     lab.kubectl("delete -k config/default --ignore-not-found --wait=false");
     wait::until("the namespace to go", || lab.get("namespace meshpath-system"), serde_json::Value::is_null);
     assert!(lab.node(1).has_guard() && custom_keys(&lab)[KEY].is_string() && lab.get("mpp p").is_object());

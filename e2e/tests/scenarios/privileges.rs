@@ -64,7 +64,7 @@ fn an_agent_is_confined_to_its_own_status_and_every_verb_is_used() {
         || patch("agent", &format!("{nodes}/n2/status")),
         |reply| reply.contains("only the status and the Events of its own"),
     );
-    assert!(patch("agent", &format!("{nodes}/n1/status")).contains(r#""kind":"MeshPathNode""#));
+    assert!(patch("agent", &format!("{nodes}/n1/status")).contains(r#""kind": "MeshPathNode""#));
     for (who, path) in [
         ("unbound", format!("{nodes}/n1/status")),
         ("agent", format!("{nodes}/n1")),

@@ -191,13 +191,13 @@ fn damage_is_repaired_and_another_firewall_is_reported(lab: &Lab) {
 fn a_kernel_without_wireguard_and_an_interface_of_someone_elses_are_reported() {
     let script = format!(
         "echo '{}' >/run/policy.yaml; hostname worker
-         apply() {{ echo \"$1:\" $(meshpath-agent apply --policy /run/policy.yaml | grep ^WireGuard); }}
+         apply() {{ echo \"$1:\" $(meshpath-agent apply --policy /run/policy.yaml --preshared-key-dir /run | grep ^WireGuard); }}
+         apply keyless; head -c 32 /dev/urandom | base64 >/run/site
          module=$(find /lib/modules -name wireguard.ko); mv $module /tmp/
          apply without
          mv /tmp/wireguard.ko $module
          ip link add wg0 type wireguard
-         apply taken; meshpath-agent revert; ip link delete wg0
-         apply keyless",
+         apply taken",
         policy("site", &spec("", ""))
     );
     let output = guest::run(&script, &["meshpath-agent"]).success();

@@ -17,7 +17,7 @@ use self::{limits::Limit, sockets::Buffer};
 use crate::{
     engine::{Change, Effect, Enforcer, Finding},
     error::Error,
-    host::Host,
+    host::{Event, Host},
     kernel::sockets::{Direction, datagrams_received},
     vpn::VpnSocket,
 };
@@ -45,32 +45,7 @@ impl Enforcer for Buffers {
 
     fn pass(&mut self, settings: &Settings, mode: Mode, _: &NodeSpec, host: &Host) -> Result<Finding, Error> {
         let limits = limits::converge(settings, mode, host)?;
-        let clamped = |sockets: &[VpnSocket]| sockets::buffers(sockets, settings).iter().any(Buffer::is_clamped);
-        let mut live = host.vpn_sockets()?;
-        if mode == Mode::Enforce {
-            sockets::converge(&sockets::buffers(&live, settings), host)?;
-            if clamped(&live) {
-                live = host.vpn_sockets()?;
-                // A new socket would be no larger while the limits are low.
-                if clamped(&live) && limits::shortfall(&limits).is_none() && !self.rebound {
-                    self.rebound = true;
-                    let outcome = host
-                        .tailscale
-                        .rebind()
-                        .map_or_else(|error| format!("That failed: {error}."), |()| String::new());
-                    host.warn(
-                        "Rebind",
-                        &format!("Asked tailscaled to reopen its sockets, which cannot be resized. {outcome}"),
-                    );
-                    live = host.vpn_sockets()?;
-                }
-                if !clamped(&live) {
-                    self.meter.restart();
-                }
-            }
-            self.rebound &= clamped(&live);
-        }
-
+        let live = if mode == Mode::Enforce { self.resize(settings, &limits, host)? } else { host.vpn_sockets()? };
         let received = datagrams_received();
         let drops = live.iter().map(|found| (found.socket.inode, found.socket.drops)).collect();
         let loss = self.meter.read(drops, received, Instant::now());
@@ -78,7 +53,9 @@ impl Enforcer for Buffers {
         let mut finding = judge(&buffers, &limits, mode, loss.unwrap_or(0.0));
         finding.figures = match loss {
             Some(loss) => self.cost(loss, "in the last minute", host),
-            None if clamped(&live) => self.cost(loss::share(self.meter.dropped, received), "so far", host),
+            None if buffers.iter().any(Buffer::is_clamped) => {
+                self.cost(loss::share(self.meter.dropped, received), "so far", host)
+            }
             None => String::new(),
         };
         for direction in [Direction::Receive, Direction::Send] {
@@ -101,6 +78,33 @@ impl Enforcer for Buffers {
 }
 
 impl Buffers {
+    /// Returns the sockets as they are afterwards.
+    fn resize(&mut self, settings: &Settings, limits: &[Limit], host: &Host) -> Result<Vec<VpnSocket>, Error> {
+        let clamped = |sockets: &[VpnSocket]| sockets::buffers(sockets, settings).iter().any(Buffer::is_clamped);
+        let mut live = host.vpn_sockets()?;
+        let was_clamped = clamped(&live);
+        sockets::converge(&sockets::buffers(&live, settings), host)?;
+        if was_clamped {
+            live = host.vpn_sockets()?;
+        }
+        // A new socket would be no larger while the limits are low.
+        if clamped(&live) && limits::shortfall(limits).is_none() && !self.rebound {
+            self.rebound = true;
+            let outcome =
+                host.tailscale.rebind().map_or_else(|error| format!("That failed: {error}."), |()| String::new());
+            host.warn(
+                Event::Rebind,
+                &format!("Asked tailscaled to reopen its sockets, which cannot be resized. {outcome}"),
+            );
+            live = host.vpn_sockets()?;
+        }
+        if was_clamped && !clamped(&live) {
+            self.meter.restart();
+        }
+        self.rebound &= clamped(&live);
+        Ok(live)
+    }
+
     fn cost(&mut self, loss: f64, when: &str, host: &Host) -> String {
         if loss <= 0.0 {
             return String::new();

@@ -23,14 +23,14 @@ use crate::{
     boot,
     engine::Engine,
     error::{Context, Error},
-    host::Paths,
+    host::Locations,
 };
 
 /// However a node flaps, its health is written no more often than this.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn run(paths: Paths, node: String, pod: Option<String>, http: http::Options) -> Result<(), Error> {
+pub async fn run(paths: Locations, node: String, pod: Option<String>, http: http::Options) -> Result<(), Error> {
     let (_claim, host) = boot::take_over(&paths)?;
     let notices = host.notices.subscribe();
     // The node is protected first, even if this turns out to be an error.

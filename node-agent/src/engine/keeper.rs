@@ -1,6 +1,6 @@
 //! The life of a section, which is the same for all: record, try, confirm or go back, revert.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use meshpath_crds::{
     Assignment, Mode, NodeSpec, Section,
@@ -47,6 +47,18 @@ pub struct Keeper<E> {
     /// The host is known to hold nothing of ours.
     reverted: bool,
     trial: Option<Trial>,
+    /// The hash of a new spec that met an error, when, and what was reported.
+    setback: Option<(String, Instant, Outcome)>,
+}
+
+type Outcome = (Finding, DeliveryState);
+
+/// Trying a spec and going back both change the host, which wakes the worker. Without a rest that would never end.
+const SETBACK_REST: Duration = Duration::from_secs(5);
+
+fn failure(error: Error) -> Outcome {
+    let state = if matches!(error, Error::Refused(_)) { DeliveryState::Refused } else { DeliveryState::Pending };
+    (error.into(), state)
 }
 
 impl<E: Enforcer> Worker for Keeper<E> {
@@ -76,11 +88,10 @@ impl<E: Enforcer> Worker for Keeper<E> {
             }
             (None, None) => Ok((None, DeliveryState::Applied)),
         };
-        let (finding, state) = match result {
-            Ok(outcome) => outcome,
-            Err(Error::Refused(finding)) => (Some(*finding), DeliveryState::Refused),
-            Err(error) => (Some(error.into()), DeliveryState::Pending),
-        };
+        let (finding, state) = result.unwrap_or_else(|error| {
+            let (finding, state) = failure(error);
+            (Some(finding), state)
+        });
         // A section whose revert failed, or that is paused, is still held, and the operator must go on waiting for it.
         let slot = Self::slot(host);
         let held = given.filter(|_| orders.brake.is_none()).or(slot.confirmed.as_ref()).or(slot.pending.as_ref());
@@ -96,7 +107,7 @@ impl<E: Enforcer> Worker for Keeper<E> {
         });
         let published =
             Published { paused: orders.brake.is_some(), ..given.map(|_| self.enforcer.publish()).unwrap_or_default() };
-        Report { serial: orders.serial, condition: E::SECTION.conditions()[0], finding, delivery, published }
+        Report { serial: orders.serial, condition: E::SECTION.own_condition(), finding, delivery, published }
     }
 }
 
@@ -113,60 +124,61 @@ impl<E: Enforcer> Keeper<E> {
         host.store.update(|state| drop(state.sections.insert(E::SECTION.to_string(), slot)))
     }
 
-    fn deliver(
-        &mut self,
-        given: &Assignment,
-        slot: &Slot,
-        orders: &Orders,
-        host: &Host,
-    ) -> Result<(Finding, DeliveryState), Error> {
-        let confirm = || Self::save(host, Slot { confirmed: Some(given.clone()), ..Slot::default() });
+    fn deliver(&mut self, given: &Assignment, slot: &Slot, orders: &Orders, host: &Host) -> Result<Outcome, Error> {
         if slot.confirmed.as_ref().is_some_and(|confirmed| confirmed.hash == given.hash) {
             let finding = self.apply(given, orders, host)?;
-            return confirm().map(|()| (finding, DeliveryState::Applied));
+            // What was rejected stays so until someone has really taken it back.
+            let rejected = slot.rejected.clone().filter(|_| orders.authority != Authority::Explicit);
+            Self::save(host, Slot { confirmed: Some(given.clone()), pending: None, rejected })?;
+            return Ok((finding, DeliveryState::Applied));
         }
-        if let Some(Rejected { lost, .. }) = slot.rejected.as_ref().filter(|rejected| rejected.hash == given.hash) {
-            self.fall_back(slot, orders, host)?;
-            let message =
-                format!("Under the new {} this node lost {lost}, so it went back to what it had.", E::SECTION);
-            return Ok((Finding::new(NodeReason::RolledBack, message), DeliveryState::RolledBack));
+        let rejected = slot.rejected.as_ref().filter(|rejected| rejected.hash == given.hash);
+        let resting = self.setback.as_ref().filter(|(hash, at, _)| *hash == given.hash && at.elapsed() < SETBACK_REST);
+        if let Some(outcome) = rejected.map(Self::rolled_back).or(resting.map(|(.., outcome)| outcome.clone())) {
+            self.fall_back(slot, orders, host);
+            return Ok(outcome);
         }
-
-        let recorded = Self::save(host, Slot { pending: Some(given.clone()), rejected: None, ..slot.clone() });
-        let tried = recorded.and_then(|()| {
-            loop {
-                let phase = self.phase(given, orders, host)?;
-                let finding = match &phase {
-                    Phase::Trying | Phase::Passed => self.apply(given, orders, host)?,
-                    _ => self.fall_back(slot, orders, host)?,
-                };
-                match phase {
-                    Phase::Passed => break confirm().map(|()| (finding, DeliveryState::Applied)),
-                    Phase::Failed(lost) => {
-                        let slot = Slot {
-                            pending: None,
-                            rejected: Some(Rejected { hash: given.hash.clone(), lost }),
-                            ..slot.clone()
-                        };
-                        Self::save(host, slot.clone())?;
-                        break self.deliver(given, &slot, orders, host);
-                    }
-                    _ if self.trial.as_mut().is_some_and(Trial::obeyed) => {}
-                    _ => break Ok((finding, DeliveryState::Soaking)),
-                }
-            }
-        });
-        match &tried {
+        match self.try_out(given, slot, orders, host) {
             // A first spec that met a passing error keeps what it got done.
             Err(error) if slot.confirmed.is_some() || matches!(error, Error::Refused(_)) => {
-                if let Err(error) = self.fall_back(slot, orders, host) {
-                    tracing::debug!(%error, section = %E::SECTION, "cannot keep the last good spec either");
-                }
+                self.fall_back(slot, orders, host);
+                let outcome = failure(error);
+                self.setback = Some((given.hash.clone(), Instant::now(), outcome.clone()));
+                Ok(outcome)
             }
-            Ok((_, DeliveryState::Applied | DeliveryState::RolledBack)) => self.trial = None,
-            _ => {}
+            other => other,
         }
-        tried
+    }
+
+    fn try_out(&mut self, given: &Assignment, slot: &Slot, orders: &Orders, host: &Host) -> Result<Outcome, Error> {
+        Self::save(host, Slot { pending: Some(given.clone()), rejected: None, ..slot.clone() })?;
+        loop {
+            let finding = match self.phase(given, orders, host)? {
+                Phase::Before | Phase::Back => self.fall_back(slot, orders, host),
+                Phase::Trying => self.apply(given, orders, host)?,
+                Phase::Passed => {
+                    let finding = self.apply(given, orders, host)?;
+                    Self::save(host, Slot { confirmed: Some(given.clone()), ..Slot::default() })?;
+                    self.trial = None;
+                    return Ok((finding, DeliveryState::Applied));
+                }
+                Phase::Failed(lost) => {
+                    self.fall_back(slot, orders, host);
+                    let rejected = Rejected { hash: given.hash.clone(), lost };
+                    Self::save(host, Slot { pending: None, rejected: Some(rejected.clone()), ..slot.clone() })?;
+                    self.trial = None;
+                    return Ok(Self::rolled_back(&rejected));
+                }
+            };
+            if !self.trial.as_mut().is_some_and(Trial::obeyed) {
+                return Ok((finding, DeliveryState::Soaking));
+            }
+        }
+    }
+
+    fn rolled_back(Rejected { lost, .. }: &Rejected) -> Outcome {
+        let message = format!("Under the new {} this node lost {lost}, so it went back to what it had.", E::SECTION);
+        (Finding::new(NodeReason::RolledBack, message), DeliveryState::RolledBack)
     }
 
     fn phase(&mut self, given: &Assignment, orders: &Orders, host: &Host) -> Result<Phase, Error> {
@@ -175,25 +187,28 @@ impl<E: Enforcer> Keeper<E> {
         };
         let trial = match self.trial.take() {
             Some(trial) => trial,
-            None => Trial::start(&given.hash, soak.get(), E::EFFECT, host)?,
+            None => Trial::start(E::SECTION, &given.hash, soak.get(), E::EFFECT, host)?,
         };
         Ok(self.trial.insert(trial).phase())
     }
 
-    /// Enforces the last good spec or, where there is none, nothing.
-    fn fall_back(&mut self, slot: &Slot, orders: &Orders, host: &Host) -> Result<Finding, Error> {
-        let not_yet =
-            || Finding::new(NodeReason::NotObserved, "The agent is checking its connections without the new spec.");
-        match &slot.confirmed {
-            Some(last_good) => {
-                self.apply(last_good, orders, host).map(|found| Finding { samples: found.samples, ..not_yet() })
-            }
+    /// Enforces the last good spec or, where there is none, nothing. An error here is not the new spec's.
+    fn fall_back(&mut self, slot: &Slot, orders: &Orders, host: &Host) -> Finding {
+        let samples = match &slot.confirmed {
+            Some(last_good) => self.apply(last_good, orders, host).map(|found| found.samples),
             // Before a trial the host may hold this same spec, from an agent that was restarted in the middle of one.
             None if orders.authority == Authority::ReadOnly || self.trial.as_ref().is_some_and(Trial::is_starting) => {
-                Ok(not_yet())
+                Ok(Vec::new())
             }
-            None => self.revert(host).map(|()| not_yet()),
+            None => self.revert(host).map(|()| Vec::new()),
+        };
+        let mut finding =
+            Finding::new(NodeReason::NotObserved, "The agent is checking its connections without the new spec.");
+        match samples {
+            Ok(samples) => finding.samples = samples,
+            Err(error) => tracing::debug!(%error, section = %E::SECTION, "cannot keep the last good spec either"),
         }
+        finding
     }
 
     fn apply(&mut self, assignment: &Assignment, orders: &Orders, host: &Host) -> Result<Finding, Error> {

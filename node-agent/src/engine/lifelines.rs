@@ -2,7 +2,11 @@
 
 use std::{error::Error, io, net::IpAddr, time::Duration};
 
-use meshpath_crds::value::{Interface, few};
+use meshpath_crds::{
+    Section,
+    value::{Interface, few},
+};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     host::Host,
@@ -21,8 +25,12 @@ pub enum Lifelines {
 }
 
 /// The peers that answered before the change.
-#[derive(Debug, Default)]
-pub struct Baseline(pub Vec<IpAddr>);
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    /// That of the spec on trial.
+    hash: String,
+    pub peers: Vec<IpAddr>,
+}
 
 /// Every peer, with its address and the size of a full packet to it.
 fn peers(host: &Host) -> Vec<(Peer, (IpAddr, u32))> {
@@ -42,14 +50,30 @@ impl Baseline {
             .take(MAX_PINGED)
             .collect();
         let answers = peers::ping(&active).unwrap_or_default();
-        Self(active.iter().zip(answers).filter(|(_, answered)| *answered).map(|((address, _), _)| *address).collect())
+        let answered = active.iter().zip(answers).filter(|(_, answered)| *answered);
+        Self { peers: answered.map(|((address, _), _)| *address).collect(), ..Self::default() }
+    }
+
+    /// An agent that restarts in a trial can no longer see who answered without the new spec, so that is saved.
+    pub fn resume_or_take(section: Section, hash: &str, host: &Host) -> Self {
+        let saved =
+            host.store.read(|state| state.baselines.get(section.name()).filter(|saved| saved.hash == hash).cloned());
+        let baseline = saved.unwrap_or_else(|| Self { hash: hash.to_owned(), ..Self::take(host) });
+        if !baseline.peers.is_empty() {
+            let _ = host.store.update(|state| drop(state.baselines.insert(section.to_string(), baseline.clone())));
+        }
+        baseline
+    }
+
+    pub fn forget(section: Section, host: &Host) {
+        let _ = host.store.update(|state| drop(state.baselines.remove(section.name())));
     }
 
     pub fn check(&self, host: &Host) -> Lifelines {
         let api = host.api.get().map_or(Lifelines::Intact, connect);
         // A peer that the new spec has removed is not missed.
-        let mut asked = if self.0.is_empty() { Vec::new() } else { peers(host) };
-        asked.retain(|(_, (address, _))| self.0.contains(address));
+        let mut asked = if self.peers.is_empty() { Vec::new() } else { peers(host) };
+        asked.retain(|(_, (address, _))| self.peers.contains(address));
         let answers = peers::ping(&asked.iter().map(|(_, target)| *target).collect::<Vec<_>>()).unwrap_or_default();
         let silent = few(asked.iter().zip(answers).filter(|(_, answered)| !answered).map(|((peer, _), _)| &peer.name));
         match api {

@@ -19,6 +19,7 @@ use tokio::sync::watch;
 
 pub use self::{
     keeper::{Enforcer, Keeper},
+    lifelines::Baseline,
     observer::{Observer, Watch},
     report::{Finding, Published, Report, Reports},
     trial::Effect,
@@ -60,7 +61,7 @@ fn workers() -> Vec<Box<dyn Worker>> {
     ]
 }
 
-/// The owner of one condition.
+/// Reports on one condition, which another worker may share.
 pub trait Worker: Send {
     fn name(&self) -> &'static str;
     /// The changes that call for a pass at once.

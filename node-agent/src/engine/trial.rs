@@ -3,14 +3,15 @@
 //! ```text
 //! Before ─▶ Trying ─ soak ─ lifelines intact? ─ yes ─▶ Passed
 //!             ▲                    │ no
-//!             └── no ─ healed? ◀─ Back          A spec is blamed only if taking it away helps.
-//!                        └─ yes ─▶ Failed
+//!             └─────────────────  Back ─ healed, and broken again once it is back? ─ yes ─▶ Failed
 //! ```
 
 use std::{
     sync::mpsc::{self, RecvTimeoutError},
     time::{Duration, Instant},
 };
+
+use meshpath_crds::Section;
 
 use super::{
     Change,
@@ -52,9 +53,9 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn start(hash: &str, soak: Duration, effect: Effect, host: &Host) -> Result<Self, Error> {
+    pub fn start(section: Section, hash: &str, soak: Duration, effect: Effect, host: &Host) -> Result<Self, Error> {
         let ((announce, phases), (obeyed, obedience)) = (mpsc::channel(), mpsc::channel());
-        let host = host.shared();
+        let (host, tried) = (host.shared(), hash.to_owned());
         super::spawn("trial", move || {
             let Some(host) = host.upgrade() else { return };
             let enter = |phase: Phase| {
@@ -63,7 +64,11 @@ impl Trial {
                 obedience.recv().ok()
             };
             let wait = |time| (obedience.recv_timeout(time) == Err(RecvTimeoutError::Timeout)).then_some(());
-            Script { host: &host, effect, enter: &enter, wait: &wait }.run(soak);
+            let baseline = Baseline::resume_or_take(section, &tried, &host);
+            if let Some(verdict) = (Script { host: &host, effect, enter: &enter, wait: &wait }).run(baseline, soak) {
+                Baseline::forget(section, &host);
+                enter(verdict);
+            }
         })?;
         let mut trial = Self {
             hash: hash.to_owned(),
@@ -107,26 +112,27 @@ struct Script<'a> {
 }
 
 impl Script<'_> {
-    fn run(&self, soak: Duration) -> Option<()> {
-        let mut baseline = Baseline::take(self.host);
+    fn run(&self, mut baseline: Baseline, soak: Duration) -> Option<Phase> {
         (self.enter)(Phase::Trying)?;
         (self.wait)(soak)?;
-        let mut went_back: Option<Instant> = None;
+        let (mut went_back, mut suspect) = (None::<Instant>, false);
         loop {
             let before = (self.effect)();
             match self.watch(&baseline, OUTAGE)? {
-                Lifelines::Intact => return (self.enter)(Phase::Passed),
+                Lifelines::Intact => return Some(Phase::Passed),
                 Lifelines::ServerDown => {}
-                Lifelines::Broken(_) if before.is_some() && before == (self.effect)() => baseline.0.clear(),
+                Lifelines::Broken(_) if before.is_some() && before == (self.effect)() => baseline.peers.clear(),
+                Lifelines::Broken(lost) if suspect => return Some(Phase::Failed(lost)),
                 Lifelines::Broken(_) if went_back.is_some_and(|at| at.elapsed() < REST) => {}
-                Lifelines::Broken(lost) => {
+                Lifelines::Broken(_) => {
                     (self.enter)(Phase::Back)?;
-                    if self.watch(&baseline, HEALING)? == Lifelines::Intact {
-                        return (self.enter)(Phase::Failed(lost));
+                    // Once is not enough, since an outage can end by itself at just that time.
+                    suspect = self.watch(&baseline, HEALING)? == Lifelines::Intact;
+                    if !suspect {
+                        (went_back, baseline) = (Some(Instant::now()), Baseline::take(self.host));
                     }
-                    went_back = Some(Instant::now());
-                    baseline = Baseline::take(self.host);
                     (self.enter)(Phase::Trying)?;
+                    (self.wait)(if suspect { soak } else { Duration::ZERO })?;
                 }
             }
             (self.wait)(RECHECK)?;

@@ -12,7 +12,7 @@ use super::{THREAD_PREFIX, spawn};
 use crate::{
     error::{Context, Error},
     guard,
-    host::Host,
+    host::{Event, Host},
     kernel::{
         events::{Commits, NetworkChanges},
         nftables, process,
@@ -105,7 +105,7 @@ fn listen_to_nftables(host: Arc<Host>) -> Result<(), Error> {
         // The repair does not wait for this look through /proc.
         let parent = process::parent_name(pid, &name);
         if let Some(news) = host.writers.lock().saw(&name, parent, commit.rewrites_filter) {
-            host.warn("FilterRewritten", &news);
+            host.warn(Event::FilterRewritten, &news);
         }
         Ok(())
     })

@@ -22,8 +22,9 @@ use crate::{
     cni,
     engine::{Change, Effect, Enforcer, Finding},
     error::{Context, Error},
-    host::Host,
+    host::{Event, Host},
     kernel::nftables::{self, Counters, Table},
+    state::State,
     wireguard,
 };
 
@@ -102,7 +103,8 @@ fn survey(settings: &Settings, spec: &NodeSpec, host: &Host, fading: &mut Fading
         ranges: fading.merge(&before.ranges, cni::discover(&network, &spec.cluster), Instant::now()),
         ports: if listening.is_empty() { before.ports } else { listening.clone() },
     };
-    let linked = wireguard::ports(spec);
+    // A new spec for a link may be on trial, or may have been rolled back.
+    let linked = &wireguard::ports(spec) | &wireguard::ports(&host.store.read(State::confirmed));
     let mut plan = Plan::new(settings, &memory, !(listening.is_empty() && linked.is_empty()), &network, &spec.cluster)?;
     plan.ports.extend(linked);
     Ok((plan, memory))
@@ -122,7 +124,7 @@ impl Guard {
             nftables::replace(TABLE, &wanted, &self.counters).to("write table inet meshpath")?;
             if self.in_force.as_ref() == Some(&wanted) {
                 let culprit = host.writers.lock().repaired();
-                host.warn("GuardRepaired", &format!("Restored table inet meshpath after a change by {culprit}."));
+                host.warn(Event::GuardRepaired, &format!("Restored table inet meshpath after a change by {culprit}."));
             } else {
                 tracing::info!("wrote table inet meshpath");
             }

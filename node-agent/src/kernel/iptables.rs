@@ -12,11 +12,9 @@ use netlink_bindings::nftables::{
 };
 
 use super::{
-    netlink::{AF_INET, AF_INET6, query, text},
+    netlink::{AF_INET, AF_INET6, UDP, query, text},
     nftables::is_unsupported,
 };
-
-const UDP: u8 = 17;
 
 /// A rule that drops UDP.
 #[derive(Debug, Clone, Default, PartialEq)]

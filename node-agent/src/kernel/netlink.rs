@@ -7,6 +7,7 @@ use netlink_socket2::NetlinkSocket;
 
 pub const AF_INET: u8 = 2;
 pub const AF_INET6: u8 = 10;
+pub const UDP: u8 = 17;
 
 thread_local! {
     // Kept open, because closing a netfilter socket waits for the kernel to free the last transaction.

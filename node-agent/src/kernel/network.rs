@@ -39,6 +39,12 @@ pub struct Link {
     pub lower: Option<u32>,
 }
 
+impl Link {
+    pub fn is_wireguard(&self) -> bool {
+        self.kind == "wireguard"
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Address {
     pub link: u32,

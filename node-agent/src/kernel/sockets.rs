@@ -5,12 +5,11 @@ use std::{fs, io, net::SocketAddr, os::fd::OwnedFd};
 use netlink_bindings::inet_diag;
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
-use super::netlink::{AF_INET, AF_INET6, family, query};
+use super::netlink::{AF_INET, AF_INET6, UDP, family, query};
 
-const IPPROTO_TCP: u8 = 6;
+const TCP: u8 = 6;
 const ESTABLISHED: u32 = 1 << 1;
 const INET_DIAG_INFO: u8 = 1 << 1;
-const IPPROTO_UDP: u8 = 17;
 /// An unconnected UDP socket is in the state that TCP calls closed.
 const UNCONNECTED: u32 = 1 << 7;
 const INET_DIAG_SKMEMINFO: u8 = 1 << 6;
@@ -34,13 +33,8 @@ pub fn listening() -> io::Result<Vec<UdpSocket>> {
 }
 
 fn of_family(family: u8) -> io::Result<Vec<UdpSocket>> {
-    let header = inet_diag::ReqV2 {
-        family,
-        protocol: IPPROTO_UDP,
-        ext: INET_DIAG_SKMEMINFO,
-        states: UNCONNECTED,
-        ..Default::default()
-    };
+    let header =
+        inet_diag::ReqV2 { family, protocol: UDP, ext: INET_DIAG_SKMEMINFO, states: UNCONNECTED, ..Default::default() };
     query(&inet_diag::Request::new().op_udp_diag_dump(&header), |(socket, attrs)| {
         let (memory, _) = attrs.get_skmeminfo().ok()?.as_chunks();
         let word = |index: usize| memory.get(index).copied().map(u32::from_ne_bytes);
@@ -109,7 +103,7 @@ fn snmp(protocol: &str, counter: &str) -> u64 {
 pub fn tcp_statistics(local: SocketAddr, remote: SocketAddr) -> io::Result<Vec<(u32, u32)>> {
     let mut header = inet_diag::ReqV2 {
         family: family(local.ip()),
-        protocol: IPPROTO_TCP,
+        protocol: TCP,
         ext: INET_DIAG_INFO,
         states: ESTABLISHED,
         ..Default::default()

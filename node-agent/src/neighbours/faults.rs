@@ -96,7 +96,7 @@ impl Scene<'_> {
     }
 
     fn in_cgnat(&self) -> Option<Finding> {
-        self.tunnel.filter(|(_, tunnel)| tunnel.kind != "wireguard")?;
+        self.tunnel.filter(|(_, tunnel)| !tunnel.is_wireguard())?;
         let found = cni::discover(self.network, self.cluster);
         let pods = found.own.iter().chain(&found.remote).map(|net| ("pod", net));
         let (kind, range) = pods

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use meshpath_crds::{paths::PathsReason, value::few};
+use meshpath_crds::{paths::PathsReason, value::few_if_any};
 use meshpath_telemetry::catalog;
 
 use super::history::{History, Trail};
@@ -59,7 +59,7 @@ impl Scene<'_> {
     fn named(&self, fault: impl Fn(&Peer, Option<&Trail>) -> Option<SocketAddr>) -> Option<String> {
         let found =
             self.peers.iter().filter_map(|peer| Some((&peer.name, fault(peer, self.history.peers.get(&peer.key))?)));
-        Some(few(found.map(|(name, address)| format!("{name} ({address})")))).filter(|names| !names.is_empty())
+        few_if_any(found.map(|(name, address)| format!("{name} ({address})")))
     }
 
     fn pushed_from(&self, trail: &Trail) -> Option<SocketAddr> {
@@ -79,10 +79,8 @@ impl Scene<'_> {
             self.peers.iter().filter_map(|peer| Some((self.history.peers.get(&peer.key)?.switches.len(), &peer.name)));
         let mut counts: Vec<_> = counts.filter(|(count, _)| *count > 0).collect();
         counts.sort_by_key(|&(count, name)| (std::cmp::Reverse(count), name));
-        match few(counts.iter().map(|(count, name)| format!("{name} {count}"))) {
-            none if none.is_empty() => none,
-            some => format!("Switches in the last ten minutes: {some}."),
-        }
+        let counts = few_if_any(counts.iter().map(|(count, name)| format!("{name} {count}")));
+        counts.map(|counts| format!("Switches in the last ten minutes: {counts}.")).unwrap_or_default()
     }
 }
 

@@ -12,8 +12,7 @@ use std::{
 
 use meshpath_crds::{
     Mode, NodeSpec, Section,
-    tunnel::{Mtu, Tunnel as Settings, TunnelReason},
-    value::few,
+    tunnel::{Tunnel as Settings, TunnelReason},
 };
 
 use self::underlay::Underlay;
@@ -21,7 +20,7 @@ use crate::{
     engine::{Change, Enforcer, Finding},
     error::{Context, Error},
     host::Host,
-    kernel::{network::Link, routes},
+    kernel::routes,
     vpn::peers::{self, Peer},
 };
 
@@ -29,7 +28,7 @@ use crate::{
 pub struct Tunnel {
     /// Each peer's last direct path and its mark, so that the MTU does not rise whenever a peer goes idle.
     endpoints: BTreeMap<String, (IpAddr, u32)>,
-    trial: mtu::Trial,
+    pings: mtu::PingCheck,
 }
 
 impl Enforcer for Tunnel {
@@ -54,7 +53,12 @@ impl Enforcer for Tunnel {
             return Ok(Finding::new(TunnelReason::NoUnderlay, "There is no route to a peer, and no default route."));
         };
 
-        let size = self.size(settings.mtu, (index, link), &underlay, &peers, mode, host)?;
+        let wanted = mtu::wanted(settings.mtu, &underlay);
+        if mode == Mode::Enforce {
+            mtu::enforce(wanted, (index, link), underlay.limit, &peers, &mut self.pings, host)?;
+        }
+        let now = host.network()?.links.get(&index).map_or(0, |link| link.mtu);
+        let size = mtu::judge(name, wanted, now, &underlay, &self.pings)?;
         let carriers = if settings.udp_gro_forwarding { underlay.links } else { BTreeSet::new() };
         if mode == Mode::Enforce {
             offloads::restore_all_but(&carriers, host)?;
@@ -81,61 +85,5 @@ impl Tunnel {
             self.endpoints = peers.iter().filter_map(|peer| Some((peer.key.clone(), known(peer)?))).collect();
         }
         self.endpoints.values().filter_map(|&(address, mark)| routes::lookup(address, mark)).collect()
-    }
-
-    fn size(
-        &mut self,
-        wanted: Option<Mtu>,
-        (index, link): (u32, &Link),
-        Underlay { narrowest, limit, auto, .. }: &Underlay,
-        peers: &[Peer],
-        mode: Mode,
-        host: &Host,
-    ) -> Result<Finding, Error> {
-        let harm = format!(
-            "{narrowest}, so it fragments, and bulk TCP stops while pings pass. The largest safe value is {limit}."
-        );
-        let wanted = wanted.map(|mtu| if let Mtu::Fixed(mtu) = mtu { mtu } else { *auto });
-        if let Some(mtu) = wanted.filter(|mtu| mtu > limit) {
-            // The underlay can shrink below a value that was safe when we set it.
-            if mode == Mode::Enforce && link.mtu > *limit {
-                mtu::restore_all_but(None, host)?;
-            }
-            return Err(Error::refused(TunnelReason::WouldFragment, format!("tunnel.mtu {mtu} was refused: {harm}")));
-        }
-        if mode == Mode::Enforce {
-            mtu::restore_all_but(wanted.and(Some(index)), host)?;
-        }
-        if let (Some(mtu), Mode::Enforce) = (wanted, mode) {
-            if self.trial.objectors(mtu).is_none() {
-                if link.mtu != mtu {
-                    mtu::set(index, link.mtu, mtu, host)?;
-                }
-                self.trial.run(peers)?;
-            }
-            if let Some(objectors) = self.trial.objectors(mtu) {
-                mtu::restore_all_but(None, host)?;
-                let evidence = format!("{objectors} answered small packets and not those of {mtu} bytes");
-                let message = format!("{evidence}, so {} keeps its own MTU. Set a lower tunnel.mtu.", link.name);
-                return Ok(Finding::new(TunnelReason::PeerCannotTakeMTU, message));
-            }
-        }
-
-        let now = host.network()?.links.get(&index).map_or(0, |link| link.mtu);
-        let has = format!("{} has MTU {now}", link.name);
-        Ok(match wanted {
-            _ if now > *limit => {
-                Finding::new(TunnelReason::UnsafeMTU, format!("{has}, but {harm} Enforce tunnel.mtu: Auto."))
-            }
-            Some(mtu) if mtu != now => Finding::new(TunnelReason::NotTuned, format!("{has}. Enforce mode sets {mtu}.")),
-            _ => {
-                let passed = (!self.trial.passed.is_empty())
-                    .then(|| format!("Full-size packets reached {}.", few(&self.trial.passed)));
-                Finding {
-                    figures: passed.unwrap_or_default(),
-                    ..Finding::new(TunnelReason::Tuned, format!("{has}, and {narrowest}."))
-                }
-            }
-        })
     }
 }

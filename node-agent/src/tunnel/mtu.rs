@@ -6,12 +6,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use meshpath_crds::{tunnel::MIN_MTU, value::few};
+use meshpath_crds::{
+    tunnel::{MIN_MTU, Mtu, TunnelReason},
+    value::few_if_any,
+};
 
+use super::underlay::Underlay;
 use crate::{
+    engine::Finding,
     error::{Context, Error},
     host::Host,
-    kernel::links,
+    kernel::{links, network::Link},
     vpn::peers::{self, MAX_PINGED, Peer},
 };
 
@@ -19,9 +24,71 @@ const RECORD: &str = "mtu.";
 const RETRY: Duration = Duration::from_mins(10);
 const SMALL: u32 = 84;
 
-pub fn set(link: u32, from: u32, to: u32, host: &Host) -> Result<(), Error> {
-    host.store.update(|state| state.record(&format!("{RECORD}{link}"), from.into(), to.into()))?;
-    write(link, to, host)
+pub fn wanted(setting: Option<Mtu>, underlay: &Underlay) -> Option<u32> {
+    setting.map(|mtu| if let Mtu::Fixed(mtu) = mtu { mtu } else { underlay.auto })
+}
+
+pub fn enforce(
+    wanted: Option<u32>,
+    (index, link): (u32, &Link),
+    limit: u32,
+    peers: &[Peer],
+    pings: &mut PingCheck,
+    host: &Host,
+) -> Result<(), Error> {
+    let keeps = match wanted {
+        None => false,
+        // It is refused. But the underlay can also shrink below a value that was safe when we set it.
+        Some(mtu) if mtu > limit => link.mtu <= limit,
+        Some(mtu) if pings.has_failed(mtu) => false,
+        Some(mtu) => {
+            if link.mtu != mtu {
+                host.store.update(|state| state.record(&format!("{RECORD}{index}"), link.mtu.into(), mtu.into()))?;
+                write(index, mtu, host)?;
+            }
+            pings.run(peers)?;
+            !pings.has_failed(mtu)
+        }
+    };
+    restore_all_but(keeps.then_some(index), host)
+}
+
+pub fn judge(
+    name: &str,
+    wanted: Option<u32>,
+    now: u32,
+    underlay: &Underlay,
+    pings: &PingCheck,
+) -> Result<Finding, Error> {
+    let Underlay { narrowest, limit, .. } = underlay;
+    let harm = format!(
+        "{narrowest}, so it fragments, and bulk TCP stops while pings pass. The largest safe value is {limit}."
+    );
+    let has = format!("{name} has MTU {now}");
+    Ok(match (wanted, &pings.failed) {
+        (Some(mtu), _) if mtu > *limit => {
+            return Err(Error::refused(TunnelReason::WouldFragment, format!("tunnel.mtu {mtu} was refused: {harm}")));
+        }
+        (Some(mtu), Some((_, objectors))) if mtu == pings.mtu => {
+            let evidence = format!("{objectors} answered small packets and not those of {mtu} bytes");
+            Finding::new(
+                TunnelReason::PeerCannotTakeMTU,
+                format!("{evidence}, so {name} keeps its own MTU. Set a lower tunnel.mtu."),
+            )
+        }
+        _ if now > *limit => {
+            Finding::new(TunnelReason::UnsafeMTU, format!("{has}, but {harm} Enforce tunnel.mtu: Auto."))
+        }
+        (Some(mtu), _) if mtu != now => {
+            Finding::new(TunnelReason::NotTuned, format!("{has}. Enforce mode sets {mtu}."))
+        }
+        _ => Finding {
+            figures: few_if_any(&pings.passed)
+                .map(|peers| format!("Full-size packets reached {peers}."))
+                .unwrap_or_default(),
+            ..Finding::new(TunnelReason::Tuned, format!("{has}, and {narrowest}."))
+        },
+    })
 }
 
 fn write(link: u32, mtu: u32, host: &Host) -> Result<(), Error> {
@@ -45,25 +112,25 @@ pub fn restore_all_but(kept: Option<u32>, host: &Host) -> Result<(), Error> {
 
 /// What full-size pings have shown about one MTU. A path that drops them without a word is in no routing table.
 #[derive(Debug, Default)]
-pub struct Trial {
+pub struct PingCheck {
     mtu: u32,
     /// Each path is tried once, since a ping keeps an idle peer awake.
     tried: BTreeSet<(IpAddr, SocketAddr)>,
-    pub passed: BTreeSet<String>,
+    passed: BTreeSet<String>,
     failed: Option<(Instant, String)>,
 }
 
-impl Trial {
-    /// The peers that recently could not take this MTU.
-    pub fn objectors(&mut self, mtu: u32) -> Option<&str> {
+impl PingCheck {
+    /// Whether a peer recently could not take this MTU.
+    fn has_failed(&mut self, mtu: u32) -> bool {
         if self.mtu != mtu || self.failed.as_ref().is_some_and(|(at, _)| at.elapsed() > RETRY) {
             *self = Self { mtu, ..Self::default() };
         }
-        self.failed.as_ref().map(|(_, names)| names.as_str())
+        self.failed.is_some()
     }
 
     /// Tries the paths that are new. The tunnel must have the MTU already.
-    pub fn run(&mut self, peers: &[Peer]) -> Result<(), Error> {
+    fn run(&mut self, peers: &[Peer]) -> Result<(), Error> {
         let paths =
             peers.iter().filter(|peer| peer.active).filter_map(|peer| Some((peer, (peer.address?, peer.path?))));
         let new: Vec<_> =
@@ -82,7 +149,7 @@ impl Trial {
                 objectors.push(&peer.name);
             }
         }
-        self.failed = (!objectors.is_empty()).then(|| (Instant::now(), few(objectors)));
+        self.failed = few_if_any(objectors).map(|names| (Instant::now(), names));
         Ok(())
     }
 }

@@ -52,7 +52,7 @@ pub fn of_tailscale(status: &Status) -> Vec<Peer> {
 
 /// A link that a CNI uses for its own overlay is not the VPN.
 pub fn wireguard_links(network: &Network) -> impl Iterator<Item = (u32, &Link)> {
-    let links = network.links.iter().filter(|(_, link)| link.kind == "wireguard" && !cni::is_overlay(&link.name));
+    let links = network.links.iter().filter(|(_, link)| link.is_wireguard() && !cni::is_overlay(&link.name));
     links.map(|(&index, link)| (index, link))
 }
 
@@ -69,7 +69,7 @@ pub fn of_wireguard(index: u32, link: &Link) -> io::Result<Vec<Peer>> {
 /// The peers behind one interface.
 pub fn on(index: u32, link: &Link, host: &Host) -> io::Result<Vec<Peer>> {
     // A daemon that has only just made its interface may not answer yet.
-    if link.kind == "wireguard" {
+    if link.is_wireguard() {
         of_wireguard(index, link)
     } else {
         Ok(of_tailscale(&host.tailscale.status().unwrap_or_default()))

@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use meshpath_crds::{value::few, wireguard::WireGuardReason};
+use meshpath_crds::{
+    value::{few, few_if_any},
+    wireguard::WireGuardReason,
+};
 use meshpath_telemetry::catalog;
 
 use super::plan::{Peer, Plan};
@@ -25,13 +28,13 @@ const PUBLIC: [Ipv4Addr; 2] = [Ipv4Addr::new(1, 1, 1, 1), Ipv4Addr::new(198, 51,
 
 /// What is remembered of one link's peers between passes.
 #[derive(Debug, Default)]
-pub struct Watch {
+pub struct Handshakes {
     pub changed: BTreeMap<Key, Instant>,
     /// For each peer without a session: its received bytes when last judged, and when it was last seen to try.
     stale: BTreeMap<Key, (u64, Option<Instant>)>,
 }
 
-impl Watch {
+impl Handshakes {
     /// `through_tunnel` tells whether the kernel routes an address into this link.
     pub fn judge(
         &mut self,
@@ -44,10 +47,7 @@ impl Watch {
         self.stale.retain(|key, _| device.peers.get(key).is_some_and(|peer| !peer.has_session()));
         let active = || plan.peers.iter().filter(|peer| peer.should_be_active);
         let verdicts: Vec<_> = active().map(|peer| (self.verdict(peer, device, now), peer.member.name())).collect();
-        let named = |wanted| {
-            Some(few(verdicts.iter().filter(|(found, _)| *found == wanted).map(|(_, name)| name)))
-                .filter(|n| !n.is_empty())
-        };
+        let named = |wanted| few_if_any(verdicts.iter().filter(|(found, _)| *found == wanted).map(|(_, name)| name));
 
         let (name, routes) = (plan.name(), plan.routes());
         let astray = routes.iter().find(|net| !net.hosts().take(1).all(&through_tunnel));

@@ -41,7 +41,7 @@ const RENEW: Duration = Duration::from_mins(2);
 const DISCARD_PORT: u16 = 9;
 
 fn is_ours(link: &Link) -> bool {
-    link.kind == "wireguard" && link.group == GROUP
+    link.is_wireguard() && link.group == GROUP
 }
 
 /// The listen ports of the links that this node enforces.
@@ -60,7 +60,7 @@ pub struct WireGuard {
 
 #[derive(Default)]
 struct Memory {
-    watch: evidence::Watch,
+    handshakes: evidence::Handshakes,
     /// The endpoints in the policy at the last pass.
     endpoints: BTreeMap<Key, Option<SocketAddr>>,
 }
@@ -75,6 +75,7 @@ impl Enforcer for WireGuard {
     fn pass(&mut self, settings: &NodeLinks, mode: Mode, spec: &NodeSpec, host: &Host) -> Result<Finding, Error> {
         let plans = Plan::all(settings, mode, &spec.cluster);
         plan::check(&plans, &*host.network()?, &spec.cluster)?;
+        let keys = plans.iter().map(|plan| preshared_key(plan, host)).collect::<Result<Vec<_>, _>>()?;
         self.memories.retain(|name, _| plans.iter().any(|plan| plan.name() == name));
         if mode == Mode::Enforce {
             let enforced: Vec<_> = plans.iter().filter(|plan| plan.mode == Mode::Enforce).collect();
@@ -84,7 +85,12 @@ impl Enforcer for WireGuard {
             }
             firewall::converge(&enforced, host)?;
         }
-        let mut findings = plans.iter().map(|plan| self.link(plan, host)).collect::<Result<Vec<_>, _>>()?.into_iter();
+        let mut findings = plans
+            .iter()
+            .zip(keys)
+            .map(|(plan, key)| self.link(plan, key, host))
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter();
         let first =
             findings.next().unwrap_or_else(|| Finding::new(WireGuardReason::NoActivePeer, "This node is on no link."));
         let mut finding = Finding::joined(first, findings);
@@ -101,6 +107,14 @@ impl Enforcer for WireGuard {
     fn publish(&self) -> Published {
         Published { public_key: self.public_key.clone(), ..Published::default() }
     }
+}
+
+fn preshared_key(plan: &Plan, host: &Host) -> Result<Secret, Error> {
+    let Some(entry) = &plan.link.preshared_key else { return Ok(Secret::default()) };
+    host.keys.preshared(entry).map_err(|error| {
+        let message = format!("Link {} was refused: its preshared key {entry} cannot be read: {error}.", plan.name());
+        Error::refused(WireGuardReason::PresharedKeyMissing, message)
+    })
 }
 
 /// Creates these links, and deletes our others. Returns whether the kernel has WireGuard.
@@ -123,22 +137,13 @@ fn keep_only(plans: &[&Plan], host: &Host) -> Result<bool, Error> {
 }
 
 impl WireGuard {
-    fn link(&mut self, plan: &Plan, host: &Host) -> Result<Finding, Error> {
+    fn link(&mut self, plan: &Plan, preshared_key: Secret, host: &Host) -> Result<Finding, Error> {
         let name = plan.name();
         let not_configured = || {
             let message = format!("{name} is absent or differs. In Enforce mode it carries {}.", few(plan.routes()));
             Ok(Finding::new(WireGuardReason::NotConfigured, message))
         };
         let Some((index, _)) = host.network()?.link(name) else { return not_configured() };
-        let preshared_key = match plan.link.preshared_key.as_ref().map(|entry| (entry, host.keys.preshared(entry))) {
-            Some((entry, Err(error))) => {
-                let message =
-                    format!("{name} is left as it is, since its preshared key {entry} cannot be read: {error}.");
-                return Ok(Finding::new(WireGuardReason::PresharedKeyMissing, message));
-            }
-            Some((_, Ok(key))) => key,
-            None => Secret::default(),
-        };
         let memory = self.memories.entry(name.to_owned()).or_default();
         if plan.mode == Mode::Enforce {
             memory.converge(plan, index, preshared_key, host)?;
@@ -153,7 +158,7 @@ impl WireGuard {
             return not_configured();
         }
         let through_tunnel = |address| routes::lookup(address, 0).is_some_and(|hop| hop.link == index);
-        let finding = memory.watch.judge(plan, &device, through_tunnel, Instant::now());
+        let finding = memory.handshakes.judge(plan, &device, through_tunnel, Instant::now());
         Ok(Finding::joined(finding, firewall::blocker(plan, host)?))
     }
 }
@@ -171,7 +176,7 @@ impl Memory {
         for step in &steps {
             device::take(step, index).to(action())?;
             if let Step::Peer(key, _) = step {
-                self.watch.changed.insert(*key, Instant::now());
+                self.handshakes.changed.insert(*key, Instant::now());
             }
         }
         self.endpoints = endpoints;
@@ -180,7 +185,14 @@ impl Memory {
             for step in device::link_steps(plan, index, &*host.network()?) {
                 let taken = device::take(&step, index);
                 host.forget_network();
-                taken.to(action())?;
+                match taken {
+                    Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                        let message =
+                            format!("Link {} was refused: UDP port {} is in use.", plan.name(), plan.link.port());
+                        return Err(Error::refused(WireGuardReason::InterfaceTaken, message));
+                    }
+                    other => other.to(action())?,
+                }
             }
         }
         prompt_handshakes(plan, &device);

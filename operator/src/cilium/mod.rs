@@ -33,23 +33,12 @@ pub fn plan(world: &World, config: &Config, views: &mut [View]) -> Vec<(Option<S
         // Only the agent knows its interfaces. Until it accepts a change, the node keeps what it has.
         let accepted = view.current(Section::Cilium).is_some_and(|delivery| delivery.state == DeliveryState::Applied);
         let held = wanted.as_ref().and_then(|wanted| pins.iter().find(|(_, pin)| pin.is_like(wanted)));
+        let frozen = view.withheld.contains(&Section::Cilium) || view.is_paused();
         match (&wanted, held) {
-            _ if view.withheld.contains(&Section::Cilium) || view.is_paused() => {}
-            (Some(_), None) if !accepted => {}
             (Some(pin), None) => {
-                let name = format!(
-                    "{}/meshpath-{}",
-                    config.cilium_namespace,
-                    value::hash(&json!([pin.node, pin.policy, pin.spec]))
-                );
-                // A name that is taken belongs to one that was edited by hand.
-                let write = if world.cilium_pins.contains_key(&name) {
-                    Write::RemovePin { name }
-                } else {
-                    Write::Pin { name, pin: pin.clone() }
-                };
-                writes.push((Some(pin.policy.clone()), write));
+                writes.extend((accepted && !frozen).then(|| (Some(pin.policy.clone()), create(pin, world, config))))
             }
+            _ if frozen => {}
             _ => {
                 let others = pins.iter().filter(|(name, _)| held.is_none_or(|(held, _)| held != name));
                 writes.extend(
@@ -60,13 +49,8 @@ pub fn plan(world: &World, config: &Config, views: &mut [View]) -> Vec<(Option<S
 
         let Some(settings) = settings else { continue };
         let newest = pods.iter().max_by_key(|(_, pod)| pod.configured);
-        let state = match (held, newest) {
-            _ if !present => CiliumState::Absent,
-            (Some((_, pin)), Some((_, pod))) if !pod.terminating && pod.configured <= pin.created => CiliumState::Stale,
-            (Some(_), Some((_, pod))) if !pod.terminating && pod.ready => CiliumState::Current,
-            (Some(_), _) => CiliumState::NotReady,
-            (None, _) => CiliumState::Unpinned,
-        };
+        let state =
+            if present { state(held.map(|(_, pin)| *pin), newest.map(|(_, pod)| *pod)) } else { CiliumState::Absent };
         view.wanted.cluster.cilium = Some(state);
         halted |= state == CiliumState::NotReady;
         let due = state == CiliumState::Stale
@@ -80,6 +64,26 @@ pub fn plan(world: &World, config: &Config, views: &mut [View]) -> Vec<(Option<S
     let next = restarts.into_iter().min_by_key(|&(name, pod): &(&String, &Pod)| (pod.ready, name)).filter(|_| !halted);
     writes.extend(next.map(|(name, pod)| (None, Write::RestartCilium { name: name.clone(), uid: pod.uid.clone() })));
     writes
+}
+
+fn create(pin: &Pin, world: &World, config: &Config) -> Write {
+    let name =
+        format!("{}/meshpath-{}", config.cilium_namespace, value::hash(&json!([pin.node, pin.policy, pin.spec])));
+    // A name that is taken belongs to one that was edited by hand.
+    if world.cilium_pins.contains_key(&name) {
+        Write::RemovePin { name }
+    } else {
+        Write::Pin { name, pin: pin.clone() }
+    }
+}
+
+fn state(pin: Option<&Pin>, pod: Option<&Pod>) -> CiliumState {
+    match (pin, pod.filter(|pod| !pod.terminating)) {
+        (None, _) => CiliumState::Unpinned,
+        (Some(pin), Some(pod)) if pod.configured <= pin.created => CiliumState::Stale,
+        (_, Some(pod)) if pod.ready => CiliumState::Current,
+        _ => CiliumState::NotReady,
+    }
 }
 
 fn by_node<T>(objects: &BTreeMap<String, T>, node: fn(&T) -> &String) -> BTreeMap<&str, Vec<(&String, &T)>> {

@@ -1,10 +1,12 @@
 //! A deleted policy waits, up to a deadline, for its nodes to revert.
 
+use std::time::Duration;
+
 use k8s_openapi::jiff::Timestamp;
 use meshpath_crds::{ConditionType, PolicyStatus, condition::clip, policy::DeliveryReason, value::few};
 use meshpath_telemetry::events::Notice;
 
-use super::{Write, nodes::View, summary};
+use super::{Write, nodes::View, status};
 use crate::world::{FINALIZER, Policy};
 
 /// The nodes that may still hold something of this policy.
@@ -19,13 +21,19 @@ pub fn holdouts<'a>(name: &str, policy: &Policy, views: &[View<'a>]) -> Vec<&'a 
     views.iter().filter(holds).map(|view| view.name).collect()
 }
 
+/// The patience is for one node. A rollout that keeps moving may take longer.
+pub fn deadline(name: &str, deleted_at: Timestamp, views: &[View], patience: Duration) -> Timestamp {
+    let waves = views.iter().flat_map(|view| &view.wanted.waves).filter(|wave| wave.policy == name);
+    waves.map(|wave| wave.since.0).fold(deleted_at, Timestamp::max).saturating_add(patience).unwrap_or(Timestamp::MAX)
+}
+
 pub fn next(name: &str, policy: &Policy, waiting: &[&str], overdue: bool, now: Timestamp) -> Option<Write> {
     if !waiting.is_empty() && !overdue {
         let message = format!("Waiting for {} to revert.", few(waiting));
-        let mut conditions = summary::delivery_conditions(DeliveryReason::Reverting.into(), &message, now);
+        let mut conditions = status::delivery_conditions(DeliveryReason::Reverting.into(), &message, now);
         conditions.extend(policy.status.conditions.iter().filter(|c| c.is(ConditionType::Compliant)).cloned());
         let status = PolicyStatus { observed_generation: policy.generation, conditions, ..policy.status.clone() };
-        return summary::write(name, policy, status);
+        return status::write(name, policy, status);
     }
     let notice = if waiting.is_empty() {
         Notice { warning: false, reason: "Reverted".into(), note: "Every node has reverted.".into() }

@@ -5,15 +5,19 @@ mod leaving;
 mod nodes;
 mod rollout;
 mod silence;
+mod status;
 mod summary;
+mod writes;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use meshpath_crds::{Condition, NodeSpec, PolicyStatus, resolve};
-use meshpath_telemetry::events::Notice;
+use meshpath_crds::resolve;
 
-pub use self::nodes::View;
+pub use self::{
+    nodes::View,
+    writes::{Keys, Write},
+};
 use crate::{
     Config, cilium, split_horizon, throughput, wireguard,
     world::{FINALIZER, World},
@@ -29,92 +33,6 @@ pub struct Plan {
 impl Plan {
     pub fn wake_at(&mut self, time: Timestamp) {
         self.again_at = Some(self.again_at.map_or(time, |earlier| earlier.min(time)));
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Write {
-    NodeSpec {
-        name: String,
-        spec: Box<NodeSpec>,
-    },
-    NodeConditions {
-        name: String,
-        conditions: Vec<Condition>,
-    },
-    RemoveNode {
-        name: String,
-    },
-    /// It is urgent when a condition or the generation changed, and not only a count.
-    PolicyStatus {
-        name: String,
-        status: PolicyStatus,
-        urgent: bool,
-        notices: Vec<Notice>,
-    },
-    Finalizers {
-        name: String,
-        finalizers: Vec<String>,
-        notices: Vec<Notice>,
-    },
-    /// Writes to the ConfigMap `namespace/name`. With `over`, only if that is still its resource version.
-    Keys {
-        config_map: String,
-        keys: Keys,
-        over: Option<String>,
-    },
-    /// Each of these three is named `namespace/name`.
-    Pin {
-        name: String,
-        pin: cilium::Pin,
-    },
-    RemovePin {
-        name: String,
-    },
-    RestartCilium {
-        name: String,
-        uid: String,
-    },
-}
-
-/// The keys to set, and those to remove.
-pub type Keys = BTreeMap<&'static str, Option<String>>;
-
-impl Write {
-    pub fn name(&self) -> &str {
-        match self {
-            Self::NodeSpec { name, .. }
-            | Self::NodeConditions { name, .. }
-            | Self::RemoveNode { name }
-            | Self::PolicyStatus { name, .. }
-            | Self::Finalizers { name, .. }
-            | Self::Pin { name, .. }
-            | Self::RemovePin { name }
-            | Self::RestartCilium { name, .. }
-            | Self::Keys { config_map: name, .. } => name,
-        }
-    }
-
-    /// What is written, in words.
-    pub fn target(&self) -> String {
-        let kind = match self {
-            Self::NodeSpec { .. } | Self::RemoveNode { .. } => "MeshPathNode",
-            Self::NodeConditions { .. } => "the status of MeshPathNode",
-            Self::PolicyStatus { .. } => "the status of",
-            Self::Finalizers { .. } => "the finalizer of",
-            Self::Keys { .. } => "ConfigMap",
-            Self::Pin { .. } | Self::RemovePin { .. } => "CiliumNodeConfig",
-            Self::RestartCilium { .. } => "Pod",
-        };
-        format!("{kind} {}", self.name())
-    }
-
-    /// The Events to publish on the policy once the write is made.
-    pub fn notices(&self) -> &[Notice] {
-        match self {
-            Self::PolicyStatus { notices, .. } | Self::Finalizers { notices, .. } => notices,
-            _ => &[],
-        }
     }
 }
 
@@ -134,8 +52,8 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
         let held = policy.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
         let pin = pins.iter().find(|(owner, _)| owner.as_ref() == Some(name)).map(|(_, write)| write);
         let unwritten = dns.writes.first().filter(|_| policy.has_split_horizon).or(pin);
-        let unwritten = unwritten.map(|write| (write.target(), errors.get(&write.target())));
-        let unwritten = unwritten.as_ref();
+        let unwritten =
+            unwritten.map(|write| summary::Unwritten { target: write.target(), error: errors.get(&write.target()) });
         match (policy.deleted_at, held) {
             (None, false) => {
                 let finalizers = [policy.finalizers.clone(), vec![FINALIZER.to_owned()]].concat();
@@ -146,15 +64,12 @@ pub fn plan(world: &World, config: &Config, errors: &BTreeMap<String, String>, n
                 let refusal = dns.refusals.get(name).cloned().or_else(|| wireguard::refusal(world, &links, name));
                 let subject =
                     summary::Subject { name, policy, candidate, dns: &dns, links: &links, refusal, unwritten };
-                plan.writes.extend(summary::write(name, policy, subject.status(&views, now)));
+                plan.writes.extend(status::write(name, policy, subject.status(&views, now)));
             }
             (Some(deleted_at), true) => {
-                // The deadline is for one node. A rollout that keeps moving may take longer.
-                let waves = views.iter().flat_map(|view| &view.wanted.waves).filter(|wave| wave.policy == *name);
-                let moved = waves.map(|wave| wave.since.0).fold(deleted_at, Timestamp::max);
-                let deadline = moved.saturating_add(config.revert_deadline).unwrap_or(Timestamp::MAX);
+                let deadline = leaving::deadline(name, deleted_at, &views, config.revert_deadline);
                 let mut waiting = leaving::holdouts(name, policy, &views);
-                waiting.extend(unwritten.map(|(target, _)| target.as_str()));
+                waiting.extend(unwritten.as_ref().map(|unwritten| unwritten.target.as_str()));
                 plan.writes.extend(leaving::next(name, policy, &waiting, now >= deadline, now));
                 if now < deadline {
                     plan.wake_at(deadline);

@@ -11,12 +11,11 @@ use meshpath_crds::{
     resolve::{Candidate, Links},
     value::few,
 };
-use meshpath_telemetry::events::Notice;
 
 use super::{
-    Write,
     nodes::View,
     silence::{DOWN, NO_AGENT},
+    status::delivery_conditions,
 };
 use crate::{split_horizon::DnsPlan, world::Policy};
 
@@ -32,8 +31,14 @@ pub struct Subject<'a> {
     pub links: &'a Links<'a>,
     /// The first part of it that the operator itself refuses.
     pub refusal: Option<(Reason, String)>,
-    /// A cluster object that has yet to be written for this policy, and why the last try failed.
-    pub unwritten: Option<&'a (String, Option<&'a String>)>,
+    pub unwritten: Option<Unwritten<'a>>,
+}
+
+/// A cluster object that has yet to be written for a policy.
+pub struct Unwritten<'a> {
+    pub target: String,
+    /// Why the last try failed.
+    pub error: Option<&'a String>,
 }
 
 #[derive(Default)]
@@ -109,7 +114,7 @@ impl<'a> Subject<'a> {
     fn count(&self, view: &'a View<'a>, tally: &mut Tally<'a>) {
         let leftover = view.has_leftover_of(self.name);
         // A node that went away after it was given the change may have gone because of it.
-        let excused = (view.node.down_since.is_some() || view.is_paused()) && !view.holds_slot_of(self.name);
+        let excused = view.is_paused() || (view.node.down_since.is_some() && !view.holds_slot_of(self.name));
         if !self.selects(view) {
             tally.waiting.extend((leftover && !excused).then_some(view.name));
             return;
@@ -164,10 +169,11 @@ impl<'a> Subject<'a> {
             let reason =
                 if *state == DeliveryState::RolledBack { DeliveryReason::RolledBack } else { DeliveryReason::Refused };
             (reason.into(), format!("{nodes} did not take {section}: {}", message.as_deref().unwrap_or_default()))
-        } else if let Some((target, Some(error))) = self.unwritten {
+        } else if let Some(Unwritten { target, error: Some(error) }) = &self.unwritten {
             (DeliveryReason::WriteFailed.into(), format!("Cannot write {target}: {error}"))
         } else if !tally.waiting.is_empty() || self.unwritten.is_some() {
-            let waiting = tally.waiting.iter().copied().chain(self.unwritten.map(|(target, _)| target.as_str()));
+            let waiting =
+                tally.waiting.iter().copied().chain(self.unwritten.as_ref().map(|unwritten| unwritten.target.as_str()));
             (DeliveryReason::WaitingForNodes.into(), format!("Waiting for {}.", few(waiting)))
         } else {
             (
@@ -236,40 +242,4 @@ fn compliance(tally: &Tally) -> (ComplianceReason, String) {
         Some(Status::Unknown) => (ComplianceReason::NodesUnknown, on(Status::Unknown)),
         Some(Status::True) => (ComplianceReason::AllNodesCompliant, "Every condition is True on every node.".into()),
     }
-}
-
-/// `Ready` and, as kstatus expects, one of `Reconciling` and `Stalled` while it is not True.
-pub fn delivery_conditions(reason: Reason, message: &str, now: Timestamp) -> Vec<Condition> {
-    let passing = [DeliveryReason::WaitingForNodes, DeliveryReason::WriteFailed, DeliveryReason::Reverting];
-    let why =
-        if passing.map(Reason::from).contains(&reason) { ConditionType::Reconciling } else { ConditionType::Stalled };
-    let ready = Condition::new(ConditionType::Ready, reason, message, now);
-    let why = Condition { status: Status::True, ..Condition::new(why, reason, message, now) };
-    if reason.status == Status::True { vec![ready] } else { vec![ready, why] }
-}
-
-/// The write that a new status needs, with an Event for each verdict that changed.
-pub fn write(name: &str, policy: &Policy, mut status: PolicyStatus) -> Option<Write> {
-    let old = &policy.status;
-    status.conditions = status.conditions.into_iter().map(|condition| condition.following(&old.conditions)).collect();
-    if status == *old {
-        return None;
-    }
-    let new_generation = status.observed_generation != old.observed_generation;
-    let is_new = |c: &&Condition| !old.conditions.iter().any(|o| o.kind == c.kind && o.reason == c.reason);
-    let changed: Vec<_> = status.conditions.iter().filter(is_new).collect();
-    let notice = |c: &&Condition| {
-        let warning = c.is(ConditionType::Stalled) || (c.is(ConditionType::Compliant) && c.status == Status::False);
-        let settled = c.status == Status::True && !c.is(ConditionType::Reconciling);
-        (warning || settled).then(|| Notice { warning, reason: c.reason.clone(), note: c.message.clone() })
-    };
-    let mut notices: Vec<_> = changed.iter().filter_map(notice).collect();
-    for lost in
-        status.overridden.iter().filter(|l| !old.overridden.iter().any(|o| (o.section, &o.by) == (l.section, &l.by)))
-    {
-        let note = format!("Lost {} to policy {} on {} of the selected nodes.", lost.section, lost.by, lost.nodes);
-        notices.push(Notice { warning: true, reason: "Overridden".into(), note });
-    }
-    let urgent = new_generation || !changed.is_empty();
-    Some(Write::PolicyStatus { name: name.to_owned(), status, urgent, notices })
 }

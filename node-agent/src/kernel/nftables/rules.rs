@@ -6,9 +6,7 @@ use ipnet::IpNet;
 use netlink_bindings::nftables::{MetaKeys, PayloadBase};
 
 use super::{Expr, Key, Set};
-use crate::kernel::netlink::{AF_INET, AF_INET6};
-
-const UDP: u8 = 17;
+use crate::kernel::netlink::{AF_INET, AF_INET6, UDP};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum End {

@@ -72,6 +72,21 @@ fn a_casualty_keeps_its_slot_and_a_node_that_was_down_takes_none() {
 }
 
 #[test]
+fn neither_a_pause_nor_an_edit_of_something_else_changes_where_a_rollout_stands() {
+    let mut world = guarded(5, 2);
+    edit(&mut world, 2, 2);
+    answer(&mut world, "n1", DeliveryState::Applied);
+    edit(&mut world, 2, 3);
+    assert_eq!(ports(&world), [2, 2, 2, 2, 1]);
+
+    answer(&mut world, "n2", DeliveryState::RolledBack);
+    world.nodes.get_mut("n2").unwrap().paused = true;
+    world.mesh_nodes.get_mut("n2").unwrap().status.as_mut().unwrap().sections.clear();
+    answer(&mut world, "n3", DeliveryState::Applied);
+    assert_eq!(ports(&world), [2, 2, 2, 2, 1]);
+}
+
+#[test]
 fn a_new_node_does_not_wait_and_a_first_install_does() {
     let mut world = World::with_nodes(3);
     edit(&mut world, 1, 1);
