@@ -22,8 +22,8 @@ pub enum Output {
 }
 
 /// Returns whether every condition is True.
-pub fn run(paths: Locations, source: Option<&Source>, output: Output) -> Result<bool, Error> {
-    let host = Host::look(paths);
+pub fn run(locations: Locations, source: Option<&Source>, output: Output) -> Result<bool, Error> {
+    let host = Host::look(locations);
     let spec = source.map_or_else(|| usual(&host), standalone::read)?;
     let reports = engine::once(spec.clone(), Authority::ReadOnly, host.brake.or_annotation(&spec), &host);
     let fix = source.is_none().then(|| fix(&spec, &reports)).flatten();

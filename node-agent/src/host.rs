@@ -63,25 +63,25 @@ pub struct Host {
 
 impl Host {
     /// A host that may be changed. Only one process at a time can hold it.
-    pub fn lock(paths: Locations) -> Result<Arc<Self>, Error> {
-        Ok(Self::new(Store::open(&paths.state_dir)?, paths))
+    pub fn lock(locations: Locations) -> Result<Arc<Self>, Error> {
+        Ok(Self::new(Store::open(&locations.state_dir)?, locations))
     }
 
     /// A host to look at, which needs no lock and saves nothing.
-    pub fn look(paths: Locations) -> Arc<Self> {
-        Self::new(Store::copy_of(&paths.state_dir), paths)
+    pub fn look(locations: Locations) -> Arc<Self> {
+        Self::new(Store::copy_of(&locations.state_dir), locations)
     }
 
-    fn new(store: Store, paths: Locations) -> Arc<Self> {
+    fn new(store: Store, locations: Locations) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             bells: Bells::default(),
             store,
-            brake: BrakeFile::within(&paths.state_dir),
+            brake: BrakeFile::within(&locations.state_dir),
             api: OnceLock::new(),
-            sysctls: Sysctls(paths.sysctl_dir),
-            keys: Keys { state_dir: paths.state_dir, preshared_dir: paths.preshared_key_dir },
-            tailscale: Tailscale(paths.tailscale_socket),
+            sysctls: Sysctls(locations.sysctl_dir),
+            keys: Keys { state_dir: locations.state_dir, preshared_dir: locations.preshared_key_dir },
+            tailscale: Tailscale(locations.tailscale_socket),
             writers: Mutex::default(),
             notices: broadcast::Sender::new(8),
             network: Mutex::default(),

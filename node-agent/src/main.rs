@@ -46,7 +46,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    paths: host::Locations,
+    locations: host::Locations,
 }
 
 #[derive(Debug, Subcommand)]
@@ -117,23 +117,23 @@ fn main() -> ExitCode {
 }
 
 /// Returns whether the command found all well.
-fn dispatch(Cli { command, paths }: Cli) -> Result<bool, Error> {
+fn dispatch(Cli { command, locations }: Cli) -> Result<bool, Error> {
     match command {
         Command::Run { node_name, policy, labels, pod_name, logs, http } => {
             logs.install();
             match policy {
-                Some(path) => serve(standalone::run(paths, Source { path, labels }, http)),
-                None => serve(cluster::run(paths, node_name.unwrap_or_default(), pod_name, http)),
+                Some(path) => serve(standalone::run(locations, Source { path, labels }, http)),
+                None => serve(cluster::run(locations, node_name.unwrap_or_default(), pod_name, http)),
             }
         }
         Command::Boot { policy, labels, logs, http } => {
             logs.install();
-            serve(boot::run(paths, Source { path: policy, labels }, http))
+            serve(boot::run(locations, Source { path: policy, labels }, http))
         }
-        Command::Apply { policy, labels } => standalone::apply(&paths, &Source { path: policy, labels }),
-        Command::Revert => standalone::revert(&paths),
+        Command::Apply { policy, labels } => standalone::apply(&locations, &Source { path: policy, labels }),
+        Command::Revert => standalone::revert(&locations),
         Command::Check { policy, labels, output } => {
-            check::run(paths, policy.map(|path| Source { path, labels }).as_ref(), output)
+            check::run(locations, policy.map(|path| Source { path, labels }).as_ref(), output)
         }
     }
 }

@@ -17,8 +17,8 @@ use crate::{
 pub const REREAD: Duration = Duration::from_secs(2);
 const REVERT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn run(paths: Locations, source: Source, http: meshpath_telemetry::http::Options) -> Result<(), Error> {
-    let engine = Engine::start(Host::lock(paths)?, Some(source.read()?.spec), &http)?;
+pub async fn run(locations: Locations, source: Source, http: meshpath_telemetry::http::Options) -> Result<(), Error> {
+    let engine = Engine::start(Host::lock(locations)?, Some(source.read()?.spec), &http)?;
     let mut follower = Follower::new(source);
     loop {
         follower.follow(&engine);
@@ -54,28 +54,28 @@ impl Follower {
     }
 }
 
-pub fn apply(paths: &Locations, source: &Source) -> Result<bool, Error> {
+pub fn apply(locations: &Locations, source: &Source) -> Result<bool, Error> {
     let spec = read(source)?;
-    let brake = BrakeFile::within(&paths.state_dir);
+    let brake = BrakeFile::within(&locations.state_dir);
     if brake.read().is_some() {
         eprintln!("error: this host is paused, so nothing was changed. Remove {}", brake.0.display());
         return Ok(false);
     }
     // A dry run comes first, so that one refused section does not leave the file half applied.
-    let trial = engine::once(spec.clone(), Authority::ReadOnly, None, &Host::look(paths.clone()));
+    let trial = engine::once(spec.clone(), Authority::ReadOnly, None, &Host::look(locations.clone()));
     if trial.deliveries().any(|delivery| delivery.state.is_failure()) {
         print(&table(&trial))?;
         eprintln!("error: a section was refused, so nothing was changed");
         return Ok(false);
     }
-    let reports = engine::once(spec, Authority::Explicit, None, &*Host::lock(paths.clone())?);
+    let reports = engine::once(spec, Authority::Explicit, None, &*Host::lock(locations.clone())?);
     print(&table(&reports))?;
     Ok(reports.deliveries().all(|delivery| delivery.state == DeliveryState::Applied))
 }
 
-pub fn revert(paths: &Locations) -> Result<bool, Error> {
-    let host = match Host::lock(paths.clone()) {
-        Err(error) if error.is_busy() => return revert_through_the_running_agent(paths),
+pub fn revert(locations: &Locations) -> Result<bool, Error> {
+    let host = match Host::lock(locations.clone()) {
+        Err(error) if error.is_busy() => return revert_through_the_running_agent(locations),
         other => other?,
     };
     let reports = engine::once(NodeSpec::default(), Authority::Explicit, None, &host);
@@ -84,11 +84,11 @@ pub fn revert(paths: &Locations) -> Result<bool, Error> {
     Ok(clean)
 }
 
-fn revert_through_the_running_agent(paths: &Locations) -> Result<bool, Error> {
-    let brake = BrakeFile::within(&paths.state_dir);
+fn revert_through_the_running_agent(locations: &Locations) -> Result<bool, Error> {
+    let brake = BrakeFile::within(&locations.state_dir);
     brake.ask_for_revert().to(format!("create {}", brake.0.display()))?;
     let start = Instant::now();
-    while !Host::look(paths.clone()).store.read(|state| state.sections.is_empty()) {
+    while !Host::look(locations.clone()).store.read(|state| state.sections.is_empty()) {
         if start.elapsed() > REVERT_TIMEOUT || brake.read() != Some(Brake::Revert) {
             eprintln!("error: the running agent has not finished reverting. Its log says why");
             return Ok(false);

@@ -30,8 +30,8 @@ use crate::{
 const HEALTH_INTERVAL: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn run(paths: Locations, node: String, pod: Option<String>, http: http::Options) -> Result<(), Error> {
-    let (_claim, host) = boot::take_over(&paths)?;
+pub async fn run(locations: Locations, node: String, pod: Option<String>, http: http::Options) -> Result<(), Error> {
+    let (_claim, host) = boot::take_over(&locations)?;
     let notices = host.notices.subscribe();
     // The node is protected first, even if this turns out to be an error.
     let config = kube::Config::infer().await.map(|config| host.api.get_or_init(|| config).clone());

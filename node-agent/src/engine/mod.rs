@@ -44,7 +44,7 @@ use crate::{
 const UNWELL_PERIOD: Duration = Duration::from_secs(3);
 const IDLE_PERIOD: Duration = Duration::from_hours(1);
 /// The kernel announces a change to nftables under the name of the thread that made it.
-const THREAD_PREFIX: &str = "meshpath-";
+pub const THREAD_PREFIX: &str = "meshpath-";
 
 /// Every worker. One that observes comes after those whose effect it sees.
 fn workers() -> Vec<Box<dyn Worker>> {

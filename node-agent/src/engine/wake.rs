@@ -8,14 +8,14 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{THREAD_PREFIX, spawn};
+use super::spawn;
 use crate::{
     error::{Context, Error},
     guard,
-    host::{Event, Host},
+    host::Host,
     kernel::{
         events::{Commits, NetworkChanges},
-        nftables, process,
+        nftables,
     },
 };
 
@@ -87,25 +87,13 @@ fn listen_to_nftables(host: Arc<Host>) -> Result<(), Error> {
     };
     forever("nft-events", move || {
         let commit = commits.wait()?;
-        let Some((pid, name)) = commit.writer else {
+        let suspect = guard::Suspect::of(&commit, &host);
+        if commit.writer.is_none() || commit.tables.iter().any(|table| table.starts_with("meshpath")) {
             host.bells.ring(Change::Nftables);
-            return Ok(());
-        };
-        let foreign = !name.starts_with(THREAD_PREFIX);
-        let damages = foreign && commit.tables.iter().any(|table| table.as_bytes() == guard::TABLE.to_bytes());
-        if damages {
-            host.writers.lock().damaged_by(&name);
-        }
-        if commit.tables.iter().any(|table| table.starts_with("meshpath")) {
-            host.bells.ring(Change::Nftables);
-        }
-        if !(damages || commit.rewrites_filter) {
-            return Ok(());
         }
         // The repair does not wait for this look through /proc.
-        let parent = process::parent_name(pid, &name);
-        if let Some(news) = host.writers.lock().saw(&name, parent, commit.rewrites_filter) {
-            host.warn(Event::FilterRewritten, &news);
+        if let Some(suspect) = suspect {
+            suspect.trace(&host);
         }
         Ok(())
     })

@@ -3,6 +3,7 @@
 mod memory;
 mod plan;
 mod ruleset;
+mod suspect;
 mod writers;
 
 use std::{
@@ -17,7 +18,7 @@ use meshpath_crds::{
 use meshpath_telemetry::catalog;
 
 use self::memory::Fading;
-pub use self::{memory::Memory, plan::Plan, ruleset::TABLE, writers::Writers};
+pub use self::{memory::Memory, plan::Plan, ruleset::TABLE, suspect::Suspect, writers::Writers};
 use crate::{
     cni,
     engine::{Change, Effect, Enforcer, Finding},

@@ -3,6 +3,7 @@
 mod device;
 mod evidence;
 mod firewall;
+mod forwarding;
 mod keys;
 mod plan;
 
@@ -83,7 +84,7 @@ impl Enforcer for WireGuard {
                 let message = "This kernel has no WireGuard. Use Linux 5.6 or later, with the module.";
                 return Ok(Finding::new(WireGuardReason::KernelUnsupported, message));
             }
-            firewall::converge(&enforced, host)?;
+            forwarding::converge(&enforced, host)?;
         }
         let mut findings = plans
             .iter()
@@ -101,7 +102,7 @@ impl Enforcer for WireGuard {
 
     fn revert(&mut self, host: &Host) -> Result<(), Error> {
         *self = Self::default();
-        keep_only(&[], host).and(firewall::converge(&[], host)).and(host.keys.delete_private())
+        keep_only(&[], host).and(forwarding::converge(&[], host)).and(host.keys.delete_private())
     }
 
     fn publish(&self) -> Published {
@@ -159,7 +160,7 @@ impl WireGuard {
         }
         let through_tunnel = |address| routes::lookup(address, 0).is_some_and(|hop| hop.link == index);
         let finding = memory.handshakes.judge(plan, &device, through_tunnel, Instant::now());
-        Ok(Finding::joined(finding, firewall::blocker(plan, host)?))
+        Ok(Finding::joined(finding, forwarding::blocker(plan, host)?))
     }
 }
 

@@ -36,7 +36,7 @@ pub fn plan(world: &World, config: &Config, views: &mut [View]) -> Vec<(Option<S
         let frozen = view.withheld.contains(&Section::Cilium) || view.is_paused();
         match (&wanted, held) {
             (Some(pin), None) => {
-                writes.extend((accepted && !frozen).then(|| (Some(pin.policy.clone()), create(pin, world, config))))
+                writes.extend((accepted && !frozen).then(|| (Some(pin.policy.clone()), create(pin, world, config))));
             }
             _ if frozen => {}
             _ => {

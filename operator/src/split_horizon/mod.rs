@@ -61,7 +61,7 @@ pub fn plan(world: &World, config: &Config, ranked: &[Candidate], now: Timestamp
     let ours = format!("{}/{OURS}", config.namespace);
     let stored = |key| world.config_maps.get(&ours).and_then(|config_map| config_map.data.get(key));
     let mut ledger: Ledger = stored("ledger").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-    let published = enforced.then(|| snippet::render(&merged.entries).1);
+    let published = enforced.then(|| snippet::render(&merged.entries).text);
     let mut entries = merged.entries;
     if enforced && !plan.servers.not_imported && coredns.corefile.reloads() {
         plan.again_at = ledger.follow(&entries, coredns.context(), world, config.dns_load_deadline, now);
@@ -74,7 +74,7 @@ pub fn plan(world: &World, config: &Config, ranked: &[Candidate], now: Timestamp
         ledger = Ledger::default();
     }
 
-    let (revision, text) = snippet::render(&entries);
+    let snippet::Snippet { revision, text } = snippet::render(&entries);
     let sources =
         ranked.iter().filter(|c| entries.iter().any(|entry| entry.policy == c.name)).map(|c| (c.name, c.spec.mode));
     let proof = Proof { revision, checks: entries.iter().filter_map(|entry| entry.check.clone()).collect() };

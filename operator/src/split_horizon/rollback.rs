@@ -39,10 +39,10 @@ impl Ledger {
         patience: Duration,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let revision = snippet::render(wanted).0;
+        let revision = snippet::render(wanted).revision;
         let loaded = is_loaded(&revision, world);
         self.trial.take_if(|trial| (&trial.revision, &trial.context) != (&revision, &context));
-        if self.rejected().is_none() && (loaded == Some(true) || snippet::render(&self.good).0 == revision) {
+        if self.rejected().is_none() && (loaded == Some(true) || snippet::render(&self.good).revision == revision) {
             *self = Self { good: wanted.to_vec(), trial: None };
             return None;
         }

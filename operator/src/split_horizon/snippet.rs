@@ -7,8 +7,12 @@ use meshpath_crds::{split_horizon::REVISION_NAME, value};
 
 use super::merge::Entry;
 
-/// Returns the revision, and the text that serves it.
-pub fn render(entries: &[Entry]) -> (String, String) {
+pub struct Snippet {
+    pub revision: String,
+    pub text: String,
+}
+
+pub fn render(entries: &[Entry]) -> Snippet {
     let mut rules = String::new();
     for entry in entries {
         // Without AAAA, the upstream's tailnet address would leak through.
@@ -19,7 +23,7 @@ pub fn render(entries: &[Entry]) -> (String, String) {
     let revision = value::hash(&rules.as_str().into());
     let exactly = format!("^{}[.]$", REVISION_NAME.replace('.', "[.]"));
     let marker = template("TXT", REVISION_NAME, &[exactly], &format!("0 IN TXT {revision}"));
-    (revision, format!("# Managed by MeshPath. Edit the MeshPathPolicy instead.\n{rules}{marker}"))
+    Snippet { revision, text: format!("# Managed by MeshPath. Edit the MeshPathPolicy instead.\n{rules}{marker}") }
 }
 
 fn template(kind: &str, zone: &str, regexes: &[String], record: &str) -> String {
