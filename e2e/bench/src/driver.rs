@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
 use meshpath_e2e::{Lab, wait};
@@ -125,14 +125,23 @@ impl Cluster {
 
     async fn bare(&self, count: usize) -> Value {
         let (api, mut answers) = (self.api("MeshPathNode"), self.simulate_agents().await);
+        let mut all = api.list(&ListParams::default()).await.unwrap().items;
         let mut seconds = Vec::new();
         for (number, first, size) in [(3, 1, (count / 4).max(1)), (4, count, count)] {
-            let (start, all) = (Instant::now(), (0..count).collect::<Vec<_>>());
-            let spec = json!({"spec": {"guard": {"hash": number.to_string(), "settings": {"excludedPorts": [5000 + number]}}}});
+            for node in &mut all {
+                let (spec, hash) = (&mut node.data["spec"], json!(format!("{number:016}")));
+                spec["guard"]["settings"]["excludedPorts"] = json!([5000 + number]);
+                spec["guard"]["hash"] = hash.clone();
+                spec["waves"].as_array_mut().unwrap().last_mut().unwrap()["target"] = hash;
+            }
+            let write = async |node: &DynamicObject| {
+                let replace = json!([{"op": "add", "path": "/spec", "value": node.data["spec"]}]);
+                let replace = Patch::<()>::Json(serde_json::from_value(replace).unwrap());
+                api.patch(&node.name_any(), &PatchParams::default(), &replace).await.unwrap();
+            };
+            let start = Instant::now();
             for batch in std::iter::once(&all[..first]).chain(all[first..].chunks(size)) {
-                stream::iter(batch)
-                    .for_each_concurrent(CONCURRENT, async |&index| drop(patch(&api, &name(index), spec.clone()).await))
-                    .await;
+                stream::iter(batch).for_each_concurrent(CONCURRENT, write).await;
                 for _ in batch {
                     answers.recv().await;
                 }
