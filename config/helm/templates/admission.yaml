@@ -19,7 +19,7 @@ spec:
     - name: node
       expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
   validations:
-    - expression: >-
+    - expression: |-
         variables.node != "" && (request.resource.resource == "events"
           ? object.regarding.kind == "MeshPathNode" && object.regarding.name == variables.node
           : request.?subResource.orValue("") == "status" && request.name == variables.node)
