@@ -27,7 +27,10 @@ func must[T any](value T, err error) T {
 }
 
 func main() {
-	kube := must(client.New(must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))), client.Options{}))
+	config := must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG")))
+	// Near the deadline the client's rate limiter fails a poll, and the last status would then read Unknown.
+	config.QPS = -1
+	kube := must(client.New(config, client.Options{}))
 	owner := ssa.Owner{Field: "kustomize-controller", Group: "kustomize.toolkit.fluxcd.io"}
 	manager := ssa.NewResourceManager(kube, polling.NewStatusPoller(kube, kube.RESTMapper(), polling.Options{}), owner)
 	objects := must(utils.ReadObjects(os.Stdin))

@@ -20,15 +20,19 @@ fn flux_and_argo_wait_for_delivery_and_see_a_refusal() {
     let flux = |command: &str, guard: &str| {
         lab.lan().feed(&format!("flux {command}"), &policy("p", &format!("{{guard: {guard}}}")))
     };
+    let ends_as = |status: &str, command: &str, guard: &str| {
+        let said = flux(command, guard).exits_with(1).stderr;
+        assert!(said.contains(status), "{said}");
+    };
     lab.install_crds();
     lab.register(1);
 
     // Without an operator, and then without an agent, it is not current.
-    assert!(flux("apply 2s", "{}").exits_with(1).stderr.contains("InProgress"));
+    ends_as("InProgress", "apply 2s", "{}");
     assert_eq!(argo(&lab), "Progressing");
     let operator = lab.spawn_operator();
     lab.wait_for("mpp p", "Reconciling", "True");
-    assert!(flux("apply 2s", "{}").exits_with(1).stderr.contains("InProgress"));
+    ends_as("InProgress", "apply 2s", "{}");
     assert_eq!(argo(&lab), "Progressing");
 
     lab.spawn_agent(1);
@@ -37,14 +41,12 @@ fn flux_and_argo_wait_for_delivery_and_see_a_refusal() {
     assert_eq!(argo(&lab), "Healthy");
     assert!(flux("apply 90s", "{excludedPorts: [5001]}").success().ends_with("unchanged"));
 
+    // The old Ready is still there, and must not be believed.
     operator.stop();
-    assert!(
-        flux("apply 2s", "{podCIDRs: [10.0.0.0/8]}").exits_with(1).stderr.contains("InProgress"),
-        "the old Ready was believed"
-    );
+    ends_as("InProgress", "apply 2s", "{podCIDRs: [10.0.0.0/8]}");
     assert_eq!(argo(&lab), "Progressing");
     lab.spawn_operator();
-    assert!(flux("apply 90s", "{podCIDRs: [10.0.0.0/8]}").exits_with(1).stderr.contains("Failed"));
+    ends_as("Failed", "apply 90s", "{podCIDRs: [10.0.0.0/8]}");
     assert_eq!(argo(&lab), "Degraded");
 
     flux("prune 90s", "{}").success();
