@@ -22,8 +22,14 @@ fn add_pods(numbers: &str) -> String {
 pub fn run() {
     let lab = quietly(Lab::cluster(2).tailnet().coredns("1.14"));
     for (n, count) in INTERFACES {
-        lab.node(n).sh(&format!("ip netns add pods; {}", add_pods(&format!("$(seq {count})"))));
-        lab.node(n).sh(&format!("for i in $(seq {count}); do echo link set eth$i up; done | ip -n pods -batch -"));
+        let node = lab.node(n);
+        // A burst of new links can overflow tailscaled's netlink socket, and it then exits.
+        node.sh("tailscaled.sh stop");
+        // With IPv6, each pod's solicitations are flooded to all the others, which fills both cores for minutes.
+        node.sh("ip netns add pods; ip netns exec pods sysctl -w net.ipv6.conf.default.disable_ipv6=1");
+        node.sh(&add_pods(&format!("$(seq {count})")));
+        node.sh(&format!("for i in $(seq {count}); do echo link set eth$i up; done | ip -n pods -batch -"));
+        node.sh("tailscaled.sh start");
     }
     lab.install();
     Pair::of(&lab).choose_again();
