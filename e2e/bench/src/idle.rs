@@ -29,6 +29,8 @@ pub fn run() {
         node.sh("ip netns add pods; ip netns exec pods sysctl -w net.ipv6.conf.default.disable_ipv6=1");
         node.sh(&add_pods(&format!("$(seq {count})")));
         node.sh(&format!("for i in $(seq {count}); do echo link set eth$i up; done | ip -n pods -batch -"));
+        // The bridge announces each port once more, when its timer runs out.
+        node.wait_for(r"! ip -details link show master cni0 | grep -E 'NO-CARRIER|forward_delay_timer +[0-9.]*[1-9]'");
         node.sh("tailscaled.sh start");
     }
     lab.install();
