@@ -7,7 +7,10 @@ use std::{
 };
 
 use ipnet::IpNet;
-use netlink_bindings::{rt_addr, rt_link, rt_neigh};
+use netlink_bindings::{
+    rt_addr, rt_link, rt_neigh,
+    traits::{NetlinkRequest, Protocol},
+};
 
 use super::{
     netlink::{command, family, query},
@@ -15,6 +18,9 @@ use super::{
 };
 
 const AF_BRIDGE: u8 = 7;
+const NETLINK_ROUTE: u16 = 0;
+const NLM_F_DUMP: u16 = 0x300;
+const RTM_GETNEIGH: u16 = 30;
 const IFA_F_NODAD: u32 = 0x02;
 const IFA_F_NOPREFIXROUTE: u32 = 0x200;
 
@@ -68,10 +74,33 @@ pub fn delete_address(link: u32, net: IpNet) -> io::Result<()> {
     command(&request)
 }
 
-/// The addresses to which each VXLAN link sends its packets.
-pub fn vxlan_remotes() -> io::Result<Vec<(u32, IpAddr)>> {
-    let header = rt_neigh::Ndmsg { ndm_family: AF_BRIDGE, ..Default::default() };
-    query(&rt_neigh::Request::new().op_getneigh_dump(&header), |(header, attrs)| {
-        Some((header.ndm_ifindex.cast_unsigned(), attrs.get_dst().ok()?))
+/// The addresses to which a VXLAN link sends its packets.
+pub fn vxlan_remotes(link: u32) -> io::Result<Vec<IpAddr>> {
+    query(&ForwardingEntries(rt_link::Ifinfomsg { ifi_family: AF_BRIDGE, ..header(link) }), |(_, attrs)| {
+        attrs.get_dst().ok()
     })
+}
+
+/// A dump of one link's entries. The kernel filters only under a link's header: with the bindings' own, it dumps every
+/// port of every bridge, which takes milliseconds on a full node.
+struct ForwardingEntries(rt_link::Ifinfomsg);
+
+impl NetlinkRequest for ForwardingEntries {
+    type ReplyType<'buf> = (rt_neigh::Ndmsg, rt_neigh::IterableNeighbourAttrs<'buf>);
+
+    fn protocol(&self) -> Protocol {
+        Protocol::Raw { protonum: NETLINK_ROUTE, request_type: RTM_GETNEIGH }
+    }
+
+    fn flags(&self) -> u16 {
+        NLM_F_DUMP
+    }
+
+    fn payload(&self) -> &[u8] {
+        self.0.as_slice()
+    }
+
+    fn decode_reply(buf: &[u8]) -> Self::ReplyType<'_> {
+        rt_neigh::OpGetneighDump::decode_reply(buf)
+    }
 }

@@ -32,10 +32,13 @@ impl Observer for Neighbours {
         let tunnel = network.link(&name);
 
         // Where each overlay sends its packets: to the remotes of a VXLAN link, or to the gateways of an IPIP one.
-        let mut remotes = links::vxlan_remotes().to("read the overlay's remotes")?;
         let ipip = network.routes.iter().filter(|route| network.name(route.link) == "tunl0");
-        remotes.extend(ipip.filter_map(|route| route.link.zip(route.gateway)));
-        remotes.retain(|&(link, _)| cni::is_overlay(network.name(link)));
+        let mut remotes: Vec<_> = ipip.filter_map(|route| route.link.zip(route.gateway)).collect();
+        for (&index, _) in network.links.iter().filter(|(_, link)| link.kind == "vxlan" && cni::is_overlay(&link.name))
+        {
+            let addresses = links::vxlan_remotes(index).to("read the overlay's remotes")?;
+            remotes.extend(addresses.into_iter().map(|to| (index, to)));
+        }
         let carriers: BTreeSet<_> =
             remotes.iter().filter_map(|&(link, to)| Some((link, routes::lookup(to, 0)?.link, to.is_ipv6()))).collect();
 
