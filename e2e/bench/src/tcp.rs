@@ -26,15 +26,15 @@ fn guard() {
     let on_the_lan =
         || pair.paths().iter().all(|path| path.is_some_and(|path| path.is_ipv4() && !on_pod_network(&path)));
     // Without the guard the pair can slip onto a pod path, and such a run is no baseline.
-    let rate = |guarded| loop {
-        pair.on_both(if guarded { "meshpath-agent apply --policy /run/policy.yaml" } else { "meshpath-agent revert" });
+    let attempt = || {
         if !on_the_lan() {
             pair.choose_until("the LAN, over IPv4", |path| path.is_ipv4() && !on_pod_network(path));
         }
-        let rate = transfer();
-        if on_the_lan() {
-            break rate;
-        }
+        (transfer(), on_the_lan())
+    };
+    let rate = |guarded| {
+        pair.on_both(if guarded { "meshpath-agent apply --policy /run/policy.yaml" } else { "meshpath-agent revert" });
+        wait::until("a transfer that stays on the LAN", attempt, |(_, stayed)| *stayed).0
     };
     for n in [1, 2] {
         lab.node(n).write("/run/policy.yaml", &policy("p", "{guard: {}}"));
