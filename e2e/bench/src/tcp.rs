@@ -11,8 +11,8 @@ use crate::{
     statistics::{mean_ratio, median},
 };
 
-const PAIRS: usize = 60;
-const COMPARISONS: usize = 5;
+const PAIRS: usize = 240;
+const COMPARISONS: usize = 30;
 
 pub fn run() {
     guard();
@@ -53,12 +53,8 @@ fn guard() {
         (0..10).map(|_| transfer()).collect::<Vec<_>>()
     });
 
-    let [mean, low, high] = mean_ratio(&guarded.iter().zip(&clean).map(|(on, off)| on / off).collect::<Vec<_>>());
-    println!(
-        "TCP with the guard: median {:.0} Mbit/s; {mean:.3}x of a clean LAN path (95% interval {low:.3} to {high:.3})",
-        median(&guarded)
-    );
-    println!("  clean LAN path: median {:.0} Mbit/s; pod path: median {:.0} Mbit/s", median(&clean), median(&pod));
+    report("TCP with the guard", &guarded, "a clean LAN path", &clean);
+    println!("  pod path: median {:.0} Mbit/s", median(&pod));
 }
 
 fn own_measurement() {
@@ -74,9 +70,13 @@ fn own_measurement() {
         theirs.push(iperf::megabits(&lab.node(1), &lab.node(2), "100.64.0.2", "--parallel 4 --time 2"));
         lab.kubectl(&format!("annotate --overwrite mpp p meshpath.io/measure-now={round}"));
     }
-    println!(
-        "The throughput section, unshaped: median {:.0} Mbit/s; iperf3: {:.0} Mbit/s",
-        median(&ours),
-        median(&theirs)
-    );
+    report("The throughput section, unshaped", &ours, "iperf3", &theirs);
+}
+
+/// Compares rates that were taken in pairs.
+fn report(name: &str, rates: &[f64], baseline: &str, baseline_rates: &[f64]) {
+    let ratios: Vec<_> = rates.iter().zip(baseline_rates).map(|(rate, base)| rate / base).collect();
+    let [mean, low, high] = mean_ratio(&ratios);
+    println!("{name}: median {:.0} Mbit/s; {baseline}: {:.0} Mbit/s", median(rates), median(baseline_rates));
+    println!("  {mean:.3}x (95% interval {low:.3} to {high:.3})");
 }
